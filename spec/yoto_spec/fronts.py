@@ -1,0 +1,51 @@
+"""The front: what each λ achieves on held-out rows."""
+
+import math
+
+from yoto_spec.schema import Record
+
+#: The coverage of the intervals that a front shows.
+INTERVAL = 0.95
+
+
+class Measurement(Record):
+    value: float
+    interval: tuple[float, float]
+    standard_error: float
+    #: For a share of rows, how many independent rows it is a share of.
+    trials: float | None = None
+
+    def bounds(self, z: float) -> tuple[float, float]:
+        """The values that lie within `z` standard errors."""
+        return bounds(self.value, self.standard_error, self.trials, z)
+
+
+def bounds(value: float, standard_error: float, trials: float | None, z: float) -> tuple[float, float]:
+    """A normal interval or, for a share, Wilson's, which stays honest when 8 rows out of 8 were right."""
+    if trials is None:
+        return value - z * standard_error, value + z * standard_error
+    centre = (value * trials + z * z / 2) / (trials + z * z)
+    half = z * math.sqrt(max(trials * value * (1 - value), 0) + z * z / 4) / (trials + z * z)
+    return max(min(centre - half, value), 0.0), min(max(centre + half, value), 1.0)
+
+
+class Point(Record):
+    weights: dict[str, float]
+    #: Each term's mean loss, before weighting.
+    losses: dict[str, float]
+    loss_errors: dict[str, float]
+    #: A metric that is undefined here, such as precision when nothing is predicted positive, is absent.
+    metrics: dict[str, Measurement]
+    #: Another point is at least as good in every loss, and better in one.
+    dominated: bool = False
+
+
+class Front(Record):
+    points: list[Point]
+    rows: int
+    #: The share of the box between the best and the worst losses (widened by a tenth) that the points dominate.
+    hypervolume: float | None = None
+    #: No loss or metric moves by more than its noise: the terms do not conflict.
+    single_point: bool = False
+    #: For each loss and metric, how many independent chances the points give noise to flatter it.
+    chances: dict[str, float] = {}

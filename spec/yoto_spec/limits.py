@@ -1,0 +1,28 @@
+"""Bounds on what one upload, job or call may ask for. Each is set by `YOTO_<NAME>`."""
+
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from yoto_spec.errors import TooLarge
+
+GIB = 2**30
+MIB = 2**20
+
+
+class Limits(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="YOTO_", frozen=True)
+
+    max_upload_bytes: int = 8 * GIB
+    max_unpacked_bytes: int = 32 * GIB
+    max_columns: int = 10_000
+    max_pixels: int = 64_000_000
+    max_request_bytes: int = 128 * MIB
+    max_rows: int = 100_000
+    max_nesting: int = 32
+    max_parameters: int = 500_000_000
+
+    def check(self, limit: str, amount: int, what: str) -> None:
+        """Refuse `amount` past a limit: `limits.check("max_rows", 7, "the number of rows in inputs")`."""
+        if amount > (most := getattr(self, limit)):
+            raise TooLarge(
+                f"{what} is {amount:,}, past the limit of {most:,}; make it smaller or raise YOTO_{limit.upper()}"
+            )

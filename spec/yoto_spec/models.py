@@ -1,0 +1,88 @@
+"""A trained model: what it takes and gives, and the files that it is made of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Literal, Self
+
+from pydantic import JsonValue
+
+from yoto_spec.datasets import Decimal, Label
+from yoto_spec.errors import Unreadable
+from yoto_spec.fronts import Front
+from yoto_spec.jobs import JobSpec
+from yoto_spec.schema import Record, Stored
+from yoto_spec.weights import WeightSpace
+
+PortType = Literal["number", "category", "date", "image", "tensor"]
+
+
+class Port(Record):
+    """One named input or output, with a value for each row."""
+
+    name: str
+    type: PortType
+    #: The shape of one row's `tensor`, or the height, width and channels of its `image`.
+    shape: tuple[int, ...] = ()
+    #: The values of a `category`, or the classes that a `tensor` of probabilities runs over.
+    labels: list[Label] | None = None
+    decimal: Decimal = "."
+    date_order: Literal["dmy", "mdy"] | None = None
+    #: A typical value of an input, for forms and sample calls.
+    example: Label | None = None
+
+
+class Operation(Record):
+    inputs: list[Port]
+    outputs: list[Port]
+
+
+class Size(Record):
+    parameters: int
+    #: The share of the parameters that are exactly zero.
+    sparsity: float
+    bytes: int
+
+
+class Card(Record):
+    """What a caller needs to know about a model."""
+
+    task: str
+    #: The installed distribution that holds the task's code.
+    package: str
+    #: The first operation is the default.
+    operations: dict[str, Operation]
+    space: WeightSpace
+    size: Size
+    #: `onnx` if the model was exported and the export matched it; otherwise it runs on torch.
+    runtime: Literal["onnx", "torch"]
+    #: The job that made it, with its datasets pinned.
+    spec: JobSpec | None
+    notes: list[str] = []
+
+
+class Manifest(Card, Stored):
+    front: Front
+    #: What the task needs in order to build its network again, without the data.
+    blueprint: JsonValue
+    #: The SHA-256 of each file.
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A whole model in memory: JSON, safetensors and ONNX, and nothing pickled."""
+
+    manifest: Manifest
+    files: Mapping[str, bytes]
+
+    @staticmethod
+    def checksums(files: Mapping[str, bytes]) -> dict[str, str]:
+        return {name: sha256(data).hexdigest() for name, data in files.items()}
+
+    def verified(self, what: str) -> Self:
+        found = self.checksums(self.files)
+        for name, checksum in self.manifest.files.items():
+            if found.get(name) != checksum:
+                raise Unreadable(f"{what} is damaged: {name} fails its checksum; restore it from a backup")
+        return self

@@ -1,0 +1,177 @@
+"""The `task` of a job. A config checks itself against a dataset's profile, and names its loss terms."""
+
+from collections import defaultdict
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Discriminator, Field, Tag
+
+from yoto_spec.datasets import Column, Profile, label_key
+from yoto_spec.errors import InvalidInput, quote
+from yoto_spec.names import Name
+from yoto_spec.objectives import Gap, Objective, OnClasses, OnNumber
+from yoto_spec.schema import Share, Spec
+from yoto_spec.weights import Range, Term
+
+Width = Annotated[int, Field(ge=1, le=65_536)]
+Side = Annotated[int, Field(ge=8, le=2048)]
+
+# Kinds of objective that cannot train a column alone, and the kinds that complete them.
+_PARTNERS = {
+    "under": ("over", "absolute_error", "squared_error"),
+    "over": ("under", "absolute_error", "squared_error"),
+    "false_negative": ("false_positive", "cross_entropy"),
+    "false_positive": ("false_negative", "cross_entropy"),
+    "parity_gap": ("cross_entropy", "false_positive", "false_negative"),
+    "odds_gap": ("cross_entropy", "false_positive", "false_negative"),
+}
+
+
+class TaskConfig(Spec):
+    kind: str
+
+    def terms(self, data: Profile) -> dict[str, Term]:
+        """The loss terms with their default weights; `InvalidInput` if the data does not suit the task."""
+        raise NotImplementedError
+
+    def strata(self, data: Profile) -> str | None:
+        """The column whose classes a random split keeps in proportion."""
+        return None
+
+    def columns(self, data: Profile) -> list[Column]:
+        """The columns that training reads, which a separate validation or test set needs too."""
+        return data.columns
+
+
+class SupervisedConfig(TaskConfig):
+    """Predict columns of a table from its other columns, or from its pictures."""
+
+    kind: Literal["supervised"]
+    objectives: dict[Name, Objective] = Field(min_length=1, max_length=64)
+    #: By default, every column that is not ignored, named by an objective, an identifier or free text.
+    inputs: list[str] | None = None
+    ignore: list[str] = []
+    #: A column of numbers that says how much each row counts, in training and in the metrics.
+    row_weight: str | None = None
+    #: The widths of the hidden layers; none at all gives an additive model.
+    hidden: list[Width] | None = Field(default=None, max_length=32)
+    dropout: Share | None = None
+    #: The side that pictures are resized to; by default their own size, up to 64.
+    image_size: Side | None = None
+
+    @property
+    def targets(self) -> dict[str, dict[str, OnNumber | OnClasses]]:
+        """The objectives on each predicted column."""
+        spelling: dict[str, str] = {}
+        targets: dict[str, dict[str, OnNumber | OnClasses]] = defaultdict(dict)
+        for name, objective in self.objectives.items():
+            if isinstance(objective, OnNumber | OnClasses):
+                targets[spelling.setdefault(label_key(objective.column), objective.column)][name] = objective
+        return dict(targets)
+
+    def terms(self, data: Profile) -> dict[str, Term]:
+        terms = {name: each.term(data, f"task.objectives.{name}") for name, each in self.objectives.items()}
+        if not self.targets:
+            raise InvalidInput("task.objectives: none names a column to predict; add one, such as cross_entropy")
+        for column, objectives in self.targets.items():
+            _check_together(column, objectives)
+        if self.row_weight is not None:
+            weight = data.column(self.row_weight, "task.row_weight")
+            if weight.type != "number" or weight.missing:
+                raise InvalidInput(f"task.row_weight: {quote(weight.name)} must hold a number in every row")
+        if not self.input_columns(data):
+            raise InvalidInput("task.inputs: no column is left to predict from; list some, or ignore fewer")
+        return terms
+
+    def strata(self, data: Profile) -> str | None:
+        return next((each.column for each in self.objectives.values() if isinstance(each, OnClasses)), None)
+
+    def columns(self, data: Profile) -> list[Column]:
+        return [*self.input_columns(data), *(data.column(name, "task") for name in self._named())]
+
+    def input_columns(self, data: Profile) -> list[Column]:
+        ignored = {data.column(name, "task.ignore").name for name in self.ignore}
+        if self.inputs is None:
+            return [column for column in self.candidates(data) if usable(column)]
+        targets = {data.column(name, "task.objectives").name for name in self.targets}
+        listed = {(column := data.column(name, "task.inputs")).name: column for name in self.inputs}
+        for name, column in listed.items():
+            if name in targets | ignored:
+                raise InvalidInput(f"task.inputs: {quote(name)} is also predicted or ignored; list it only once")
+            if column.type == "text":
+                raise InvalidInput(
+                    f"task.inputs: {quote(name)} is free text; leave it out, or upload it with the type category"
+                )
+        return list(listed.values())
+
+    def candidates(self, data: Profile) -> list[Column]:
+        """The columns that the job gives no other part to."""
+        taken = {data.column(name, "task").name for name in (*self._named(), *self.ignore)}
+        return [column for column in data.columns if column.name not in taken]
+
+    def _named(self) -> list[str]:
+        groups = [each.group for each in self.objectives.values() if isinstance(each, Gap)]
+        return [*self.targets, *groups, *([self.row_weight] if self.row_weight is not None else [])]
+
+
+def usable(column: Column) -> bool:
+    """Whether a column can say anything about a new row."""
+    return column.type == "image" or (column.type != "text" and not column.identifier and column.distinct > 0)
+
+
+def _check_together(column: str, objectives: dict[str, OnNumber | OnClasses]) -> None:
+    kinds = {name: str(each.model_dump()["kind"]) for name, each in objectives.items()}
+    if len({isinstance(each, OnNumber) for each in objectives.values()}) > 1:
+        raise InvalidInput(f"task.objectives: {quote(column)} is treated as a number and as classes; choose one")
+    for name, kind in kinds.items():
+        if kind == "quantile" and len(kinds) > 1:
+            raise InvalidInput(
+                f"task.objectives.{name}: a quantile must be the only objective on {quote(column)}; "
+                "use under and over to mix it with others"
+            )
+        if kind in _PARTNERS and not set(_PARTNERS[kind]) & set(kinds.values()):
+            raise InvalidInput(
+                f"task.objectives.{name}: {kind} alone is best served by one answer for every row; "
+                f"add an objective of kind {' or '.join(_PARTNERS[kind])} on {quote(column)}"
+            )
+
+
+class VaeConfig(TaskConfig):
+    """A convolutional variational autoencoder."""
+
+    kind: Literal["vae"]
+    latent: Width = 32
+    #: The channels of the first convolution; each later one doubles them.
+    width: int = Field(default=16, ge=1, le=512)
+    #: The side that pictures are resized to; by default their own size, up to 64.
+    image_size: Side | None = None
+
+    def terms(self, data: Profile) -> dict[str, Term]:
+        self.columns(data)
+        return {"reconstruction": Term(), "kl": Term(weight=Range(low=0.125, high=128), opens_from="low")}
+
+    def columns(self, data: Profile) -> list[Column]:
+        for column in data.columns:
+            if column.type == "image":
+                return [column]
+        raise InvalidInput("dataset: a vae needs pictures; upload an archive of images or an .npz")
+
+
+class InstalledConfig(TaskConfig):
+    """A task from another package, whose own config checks the other keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind: Name
+
+
+def _tag(task: object) -> str:
+    kind = task.get("kind") if isinstance(task, dict) else getattr(task, "kind", None)
+    return kind if kind in ("supervised", "vae") else "installed"
+
+
+AnyTaskConfig = Annotated[
+    Annotated[SupervisedConfig, Tag("supervised")]
+    | Annotated[VaeConfig, Tag("vae")]
+    | Annotated[InstalledConfig, Tag("installed")],
+    Discriminator(_tag),
+]
