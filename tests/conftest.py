@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public data sets."""
+    if not (folder := os.environ.get("YOTO_TEST_DATA")):
+        pytest.skip("set YOTO_TEST_DATA to the folder of public data sets")
+    return Path(folder)
