@@ -17,6 +17,7 @@ class Limits(BaseSettings):
     max_pixels: int = 64_000_000
     max_request_bytes: int = 128 * MIB
     max_rows: int = 100_000
+    max_values: int = 100_000_000
     max_nesting: int = 32
     max_parameters: int = 500_000_000
 

@@ -57,7 +57,7 @@ class Card(Record):
     #: `onnx` if the model was exported and the export matched it; otherwise it runs on torch.
     runtime: Literal["onnx", "torch"]
     #: The job that made it, with its datasets pinned.
-    spec: JobSpec | None
+    spec: JobSpec
     notes: list[str] = []
 
 
@@ -65,6 +65,8 @@ class Manifest(Card, Stored):
     front: Front
     #: What the task needs in order to build its network again, without the data.
     blueprint: JsonValue
+    #: For each operation that was exported, the parameters that its ONNX graph refers to.
+    graphs: dict[str, list[str]]
     #: The SHA-256 of each file.
     files: dict[str, str]
 

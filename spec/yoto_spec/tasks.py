@@ -1,6 +1,7 @@
 """The `task` of a job. A config checks itself against a dataset's profile, and names its loss terms."""
 
 from collections import defaultdict
+from itertools import pairwise
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Discriminator, Field, Tag
@@ -40,6 +41,10 @@ class TaskConfig(Spec):
     def columns(self, data: Profile) -> list[Column]:
         """The columns that training reads, which a separate validation or test set needs too."""
         return data.columns
+
+    def fewest_parameters(self, data: Profile) -> int:
+        """A lower bound on the network's size, so that an absurd one is refused before it is built."""
+        return 0
 
 
 class SupervisedConfig(TaskConfig):
@@ -87,6 +92,9 @@ class SupervisedConfig(TaskConfig):
 
     def columns(self, data: Profile) -> list[Column]:
         return [*self.input_columns(data), *(data.column(name, "task") for name in self._named())]
+
+    def fewest_parameters(self, data: Profile) -> int:
+        return sum(a * b for a, b in pairwise([len(self.input_columns(data)), *(self.hidden or ())]))
 
     def input_columns(self, data: Profile) -> list[Column]:
         ignored = {data.column(name, "task.ignore").name for name in self.ignore}
@@ -154,6 +162,9 @@ class VaeConfig(TaskConfig):
             if column.type == "image":
                 return [column]
         raise InvalidInput("dataset: a vae needs pictures; upload an archive of images or an .npz")
+
+    def fewest_parameters(self, data: Profile) -> int:
+        return 48 * self.width * self.latent
 
 
 class InstalledConfig(TaskConfig):

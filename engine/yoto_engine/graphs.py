@@ -1,0 +1,122 @@
+"""A task's operations as ONNX graphs, traced from the torch network and checked against it."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from yoto_engine.ports import COLUMNS, Array, is_column
+from yoto_engine.runtimes import WEIGHTS, OnnxFunction
+from yoto_engine.sampling import Weights
+from yoto_engine.tasks.task import Task
+
+_TOLERANCE = 1e-4
+
+
+class OperationModule(nn.Module):
+    """One operation as a function of plain tensors: its inputs in order and then λ, to its outputs in order."""
+
+    def __init__(self, task: Task[Any, Any], operation: str):
+        super().__init__()
+        self.task = task.eval()
+        self.operation = operation
+        ports = task.operations[operation]
+        self.inputs = [COLUMNS] * any(map(is_column, ports.inputs))
+        self.inputs += [port.name for port in ports.inputs if not is_column(port)]
+        self.outputs = [port.name for port in ports.outputs]
+        self.training = False
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        inputs = dict(zip(self.inputs, tensors[:-1], strict=True))
+        outputs = self.task.run(self.operation, inputs, Weights.of(self.task.space, tensors[-1]))
+        return tuple(outputs[name] for name in self.outputs)
+
+    def on_arrays(self, arrays: Mapping[str, Array]) -> list[Array]:
+        with torch.inference_mode():
+            outputs = self(*(torch.tensor(array, device=self.task.device) for array in arrays.values()))
+            return [output.cpu().numpy() for output in outputs]
+
+
+def trace(module: nn.Module, example: Mapping[str, Array]) -> onnx.ModelProto:
+    """The ONNX form of a module, for any number of rows. Its parameters keep their names and values."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    tensors = tuple(torch.tensor(array[[0, 0, 0]]) for array in example.values())
+    rows = torch.export.Dim("rows")
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            module,
+            tensors,
+            dynamic_shapes=(tuple({0: rows} for _ in tensors),),
+            optimize=False,  # the runtime does it when it loads the graph
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter's notes hold stack traces with this machine's paths, and are most of the file.
+    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
+        del part.metadata_props[:]
+    del model.graph.value_info[:]
+    return model
+
+
+def export(
+    task: Task[Any, Any], operation: str, example: Mapping[str, Array], parameters: Mapping[str, Array]
+) -> tuple[bytes, list[str]]:
+    """An operation's graph without its parameters, and the names of those that it uses.
+
+    Raises if the graph's answers on `example`, as a batch and one row alone, are not the network's.
+    """
+    module = OperationModule(task, operation)
+    model = trace(module, example)
+    used = _hollow(model, parameters)
+    graph = model.SerializeToString()
+    function = OnnxFunction(graph, {name: parameters[name] for name in used})
+    for rows in (example, {name: array[:1] for name, array in example.items()}):
+        for name, found, expected in zip(module.outputs, function(rows), module.on_arrays(rows), strict=True):
+            if not _agree(found, expected):
+                raise ValueError(f"its {name} differs from the network's")
+    return graph, used
+
+
+def _hollow(model: onnx.ModelProto, parameters: Mapping[str, Array]) -> list[str]:
+    """Turn the graph's copies of the parameters into references to them."""
+    read = {name for node in model.graph.node for name in node.input}
+    names = {f"task.{name}": name for name in parameters}
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    used = []
+    for tensor in [tensor for tensor in model.graph.initializer if tensor.name in names]:
+        if tensor.name not in read:
+            model.graph.initializer.remove(tensor)
+            continue
+        tensor.name = names[tensor.name]
+        onnx.external_data_helper.set_external_data(tensor, location="parameters")
+        tensor.ClearField("raw_data")
+        used.append(tensor.name)
+    return used
+
+
+def _agree(found: Array, expected: Array) -> bool:
+    if found.shape != expected.shape:
+        return False
+    if expected.dtype.kind != "f":
+        return bool((found != expected).sum() <= 1)  # rounding may settle a tie between classes either way
+    return bool(np.abs(found - expected).max() <= _TOLERANCE * max(np.abs(expected).max(), 1e-3))
+
+
+def example_call(task: Task[Any, Any], operation: str, inputs: Mapping[str, Array], points: list[dict[str, float]]) -> dict[str, Array]:
+    """Real inputs where the data has them and noise elsewhere, with the λ of `points` in turn."""
+    rows = len(next(iter(inputs.values())))
+    shapes = {port.name: port.shape for port in task.operations[operation].inputs}
+    noise = np.random.default_rng(0)
+    arrays = {
+        name: inputs[name] if name in inputs else noise.standard_normal((rows, *shapes[name]), dtype=np.float32)
+        for name in OperationModule(task, operation).inputs
+    }
+    weights = np.array([[point[term] for term in task.space.terms] for point in points], dtype=np.float32)
+    return {**arrays, WEIGHTS: np.resize(weights, (rows, weights.shape[1]))}

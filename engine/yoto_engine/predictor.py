@@ -1,0 +1,116 @@
+"""A trained model, ready for requests. Every way of asking for a prediction ends here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+import numpy as np
+
+from yoto_engine.data.images import encode_png
+from yoto_engine.devices import choose_device
+from yoto_engine.ports import Array, Encoder, Inputs, Output, decoder
+from yoto_engine.runtimes import WEIGHTS, onnx_functions, torch_functions
+from yoto_spec.errors import InvalidInput, quote, suggest
+from yoto_spec.jobs import Device
+from yoto_spec.limits import Limits
+from yoto_spec.models import Bundle
+from yoto_spec.weights import Given, Resolved
+
+Outputs = dict[str, Output]
+
+_NO_WEIGHTS: Given = MappingProxyType({})
+# A network's activations for this many input values at once stay within some tens of megabytes.
+_VALUES_PER_RUN = 100_000
+
+
+@dataclass(slots=True)
+class Call:
+    """A request that has passed every check, so that it cannot fail the batch that it joins."""
+
+    operation: str
+    rows: int
+    weights: Resolved
+    arrays: dict[str, Array]
+    blanks: dict[str, int]
+    unseen: dict[str, int]
+    #: Answer pictures as one uint8 array, and not as PNG files.
+    as_pixels: bool
+
+
+class Predictor:
+    def __init__(self, bundle: Bundle, *, device: Device = "cpu", threads: int = 1, limits: Limits | None = None):
+        self.manifest = manifest = bundle.manifest
+        self._limits = limits or Limits()
+        where = choose_device(device)
+        self.runtime = manifest.runtime if where == "cpu" else "torch"
+        self._functions = onnx_functions(bundle, threads) if self.runtime == "onnx" else torch_functions(bundle, where)
+        self._default = next(iter(manifest.operations))
+        self._encoders = {name: Encoder(each.inputs, self._limits) for name, each in manifest.operations.items()}
+        self._decoders = {
+            name: [(port, decoder(port)) for port in each.outputs] for name, each in manifest.operations.items()
+        }
+        self._values_per_row = {
+            name: sum(int(np.prod(port.shape)) for port in (*each.inputs, *each.outputs))
+            for name, each in manifest.operations.items()
+        }
+
+    def predict(self, inputs: Inputs, weights: Given = _NO_WEIGHTS, operation: str | None = None) -> Outputs:
+        (outputs,) = self.run([self.prepare(inputs, weights, operation)])
+        if isinstance(outputs, InvalidInput):
+            raise outputs
+        return outputs
+
+    def prepare(
+        self,
+        inputs: Inputs,
+        weights: Given = _NO_WEIGHTS,
+        operation: str | None = None,
+        defaults: Mapping[str, float] | None = None,
+    ) -> Call:
+        """Check a request and convert it for the network. `defaults` stands in for the terms that it omits."""
+        operation = operation or self._default
+        if operation not in self._encoders:
+            raise InvalidInput(f"operation: the model has no {quote(operation)}; {suggest(operation, self._encoders)}")
+        encoded = self._encoders[operation].encode(inputs)
+        rows = encoded.rows
+        self._limits.check("max_values", rows * self._values_per_row[operation], "the number of values in and out")
+        resolved = self.manifest.space.resolve(weights, rows, defaults)
+        matrix = np.empty((rows, len(resolved)), dtype=np.float32)
+        for index, term in enumerate(self.manifest.space.terms):
+            matrix[:, index] = resolved[term]
+        encoded.arrays[WEIGHTS] = matrix
+        return Call(operation, rows, resolved, encoded.arrays, encoded.blanks, encoded.unseen, encoded.as_pixels)
+
+    def run(self, calls: Sequence[Call]) -> list[Outputs | InvalidInput]:
+        """Answer calls to one operation, at any mix of λ, as one batch."""
+        operation = calls[0].operation
+        raw = self._forward(operation, {key: _join([call.arrays[key] for call in calls]) for key in calls[0].arrays})
+        unusable = [~np.isfinite(array) for array in raw if array.dtype.kind == "f" and not np.isfinite(array).all()]
+        decoded = [(port, decode(array)) for (port, decode), array in zip(self._decoders[operation], raw, strict=True)]
+        answers: list[Outputs | InvalidInput] = []
+        start = 0
+        for call in calls:
+            rows = slice(start, start := start + call.rows)
+            if unusable and any(flags[rows].any() for flags in unusable):
+                answers.append(InvalidInput("inputs: the model overflows on them; send values like its training data"))
+                continue
+            outputs: Outputs = {}
+            for port, array in decoded:
+                if port.type == "image" and not call.as_pixels:
+                    outputs[port.name] = [encode_png(pixels) for pixels in array[rows]]
+                else:
+                    outputs[port.name] = array[rows].tolist() if array.dtype == object else array[rows]
+            answers.append(outputs)
+        return answers
+
+    def _forward(self, operation: str, arrays: dict[str, Array]) -> list[Array]:
+        function, rows = self._functions[operation], len(arrays[WEIGHTS])
+        most = max(_VALUES_PER_RUN // self._values_per_row[operation], 1)
+        if rows <= most:
+            return function(arrays)
+        chunks = [function({key: array[at : at + most] for key, array in arrays.items()}) for at in range(0, rows, most)]
+        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+
+def _join(arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

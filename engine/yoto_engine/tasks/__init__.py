@@ -1,0 +1,1 @@
+"""Tasks: each is a network and its named loss terms."""
