@@ -1,0 +1,20 @@
+"""What a caller is told when the fault is ours."""
+
+import re
+from secrets import token_hex
+
+import structlog
+
+from yoto_spec.errors import YotoError
+
+log = structlog.get_logger()
+
+#: A caller's own `x-request-id` is kept if it looks like this.
+REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+def unexpected(error: BaseException, request_id: str | None = None) -> YotoError:
+    """Log the traceback, and keep it from the caller, who gets the id to find it by."""
+    request_id = request_id or token_hex(8)
+    log.error("unexpected error", request_id=request_id, exc_info=error)
+    return YotoError(f"the server failed on this call; its log has the cause under request id {request_id}")

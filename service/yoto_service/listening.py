@@ -1,0 +1,127 @@
+"""Opening ports, and running servers on them until a signal says to drain."""
+
+import asyncio
+import contextlib
+import signal
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager
+from multiprocessing import parent_process
+
+import structlog
+import uvicorn
+from fastapi import FastAPI
+
+from yoto_service.settings import ServiceSettings
+from yoto_spec.errors import InvalidInput, Unavailable
+
+log = structlog.get_logger()
+
+#: Serves while it is entered, gives its port, and drains on the way out.
+Server = AbstractAsyncContextManager[int]
+
+
+def run_app(settings: ServiceSettings, app: FastAPI) -> None:
+    """Serve an app on `settings.http_port` until SIGTERM or SIGINT."""
+    run_servers(http_server(settings, app))
+
+
+def run_servers(*servers: Server) -> None:
+    with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
+        runner.run(_until_stopped(servers))
+
+
+async def _until_stopped(servers: tuple[Server, ...]) -> None:
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    if parent := parent_process():
+        loop.add_reader(parent.sentinel, lambda: (loop.remove_reader(parent.sentinel), stop.set()))
+
+    async def run(server: Server) -> None:
+        try:
+            async with server:
+                await stop.wait()
+        finally:
+            stop.set()
+
+    # Side by side, so that they drain at the same time.
+    for outcome in await asyncio.gather(*map(run, servers), return_exceptions=True):
+        if outcome:
+            raise outcome
+
+
+@contextlib.asynccontextmanager
+async def http_server(settings: ServiceSettings, app: FastAPI, *, shared: bool = False) -> AsyncIterator[int]:
+    cert, key = tls_files(settings) or (None, None)
+    server = _Uvicorn(
+        uvicorn.Config(
+            app,
+            ssl_certfile=cert,
+            ssl_keyfile=key,
+            ws="none",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=settings.drain_seconds,
+        )
+    )
+    with bind(settings.host, settings.http_port, "http_port", shared=shared) as listener:
+        listener.listen(server.config.backlog)
+        port = listener.getsockname()[1]
+        serving = asyncio.create_task(server.serve([listener]))
+        log.info("serving HTTP", url=f"{'https' if cert else 'http'}://{address(settings.host, port)}")
+        try:
+            yield port
+        finally:
+            server.should_exit = True
+            await serving
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are handled once, for all servers."""
+        yield
+
+
+def bind(host: str, port: int, setting: str, *, shared: bool = False) -> socket.socket:
+    """A socket that holds the port. Only a `shared` port can be bound again, by another process of ours."""
+    holder = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    try:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, shared)
+        holder.bind((host, port))
+    except OSError as error:
+        holder.close()
+        raise Unavailable(
+            f"cannot listen on {address(host, port)}: {error.strerror}; stop what holds the port, "
+            f"or choose another with --{setting.replace('_', '-')} or YOTO_{setting.upper()}"
+        ) from None
+    return holder
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def tls_files(settings: ServiceSettings) -> tuple[str, str] | None:
+    """The certificate chain and its key, if TLS is on."""
+    if settings.tls_cert is None and settings.tls_key is None:
+        return None
+    if settings.tls_cert is None or settings.tls_key is None:
+        raise InvalidInput("TLS needs both YOTO_TLS_CERT and YOTO_TLS_KEY; set the other one too")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+            settings.tls_cert, settings.tls_key, password=""
+        )
+    except OSError as error:
+        raise InvalidInput(
+            f"tls_cert and tls_key: {error.strerror}; give PEM files of a certificate and its unencrypted key"
+        ) from None
+    return str(settings.tls_cert), str(settings.tls_key)

@@ -1,0 +1,1 @@
+"""Loaded models and batching, behind every interface. Everything here runs on one event loop."""
