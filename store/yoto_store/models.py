@@ -1,0 +1,161 @@
+"""Models: their versions, aliases, presets and evaluations.
+
+A bundle is staged under `models/<name>/files/<job>/<attempt>/`, where nothing looks for it, and becomes a
+version through one entry in the model's log.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from hashlib import sha256
+from uuid import uuid4
+
+from yoto_spec.errors import Conflict, NotFound, Unreadable, quote, suggest
+from yoto_spec.fronts import Front
+from yoto_spec.goals import Goal
+from yoto_spec.models import Bundle, Manifest
+from yoto_spec.names import LIVE, check_alias, check_name
+from yoto_spec.registry import Alias, Change, ModelState, ModelSummary, Preset, Staged, Version
+from yoto_spec.schema import Page, Stored
+from yoto_store.files import Files
+from yoto_store.model_log import ModelLog
+from yoto_store.paging import page
+
+_MANIFEST = "manifest.json"
+
+
+class _Evaluation(Stored):
+    fronts: dict[str, Front]
+
+
+class ModelStore:
+    """Safe to share between threads, and between hosts that share the file store."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._log = ModelLog(files)
+
+    def stage(self, name: str, bundle: Bundle, job: str, attempt: int = 1) -> Staged:
+        prefix = f"models/{check_name(name, 'model')}/files/{check_name(job, 'job')}/{attempt}"
+        manifest = bundle.manifest.model_dump_json().encode()
+        for file, data in {**bundle.files, _MANIFEST: manifest}.items():
+            self._files.put(f"{prefix}/{file}", data)
+        return Staged(model=name, job=job, prefix=prefix, checksum=sha256(manifest).hexdigest())
+
+    def publish(self, staged: Staged) -> int:
+        """Make staged files a version, once for each job. A model's first version goes live."""
+
+        def decide(state: ModelState) -> Change | None:
+            if staged.job in state.published:
+                return None
+            alias = "" if state.versions else LIVE
+            return Change(subject="version", version=len(state.published) + 1, files=staged, name=alias)
+
+        return self._log.append(staged.model, decide).published[staged.job]
+
+    def state(self, name: str) -> ModelState:
+        """The model now. While nothing changes, this costs one read and gives the same object."""
+        return self._existing(self._log.read(name))
+
+    def names(self) -> Iterator[str]:
+        return (name for name in self._files.folders("models") if self._log.read(name).versions)
+
+    def list(self, cursor: str | None = None, limit: int = 100) -> Page[ModelSummary]:
+        later = (name for name in self._files.folders("models") if name > (cursor or ""))
+        return page(later, limit, lambda name: s.summary() if (s := self._log.read(name)).versions else None)
+
+    def manifest(self, name: str, version: int) -> Manifest:
+        staged, what = self._version(name, version).files, f"model {name}@{version}"
+        data = self._files.get(f"{staged.prefix}/{_MANIFEST}") or b""
+        if sha256(data).hexdigest() != staged.checksum:
+            raise Unreadable(f"{what} is damaged: {_MANIFEST} fails its checksum; restore it from a backup")
+        return Manifest.load(data, what)
+
+    def load(self, name: str, version: int) -> Bundle:
+        manifest, prefix = self.manifest(name, version), self._version(name, version).files.prefix
+        files = {file: self._files.get(f"{prefix}/{file}") or b"" for file in manifest.files}
+        return Bundle(manifest, files).verified(f"model {name}@{version}")
+
+    def set_alias(self, name: str, alias: str, version: int) -> Alias:
+        def decide(state: ModelState) -> Change | None:
+            if alias in state.aliases and state.aliases[alias].version == version:
+                return None
+            return Change(subject="alias", name=check_alias(alias), version=state.version(version))
+
+        return self._change(name, decide).aliases[alias]
+
+    def rollback_alias(self, name: str, alias: str) -> Alias:
+        return self._change(name, lambda state: state.rollback("alias", alias)).aliases[alias]
+
+    def delete_alias(self, name: str, alias: str) -> None:
+        if alias == LIVE:
+            raise Conflict(f"alias {LIVE} is what callers of {quote(name)} get; move it, or delete the model")
+        self._change(
+            name, lambda state: Change(subject="alias", action="remove", name=state.alias(alias).name)
+        )
+
+    def set_preset(
+        self, name: str, preset: str, *, weights: dict[str, float] | None = None, goal: Goal | None = None
+    ) -> Preset:
+        def decide(state: ModelState) -> Change | None:
+            if (now := state.presets.get(preset)) and (now.weights, now.goal) == (weights, goal):
+                return None
+            return Change(subject="preset", name=check_name(preset, "preset"), weights=weights, goal=goal)
+
+        return self._change(name, decide).presets[preset]
+
+    def rollback_preset(self, name: str, preset: str) -> Preset:
+        return self._change(name, lambda state: state.rollback("preset", preset)).presets[preset]
+
+    def delete_preset(self, name: str, preset: str) -> None:
+        self._change(
+            name, lambda state: Change(subject="preset", action="remove", name=state.preset(preset).name)
+        )
+
+    def save_evaluation(self, name: str, version: int, evaluation: str, fronts: Mapping[str, Front]) -> None:
+        """Keep fronts that were measured on other rows, in place of any earlier ones by that name."""
+        check_name(evaluation, "evaluation")
+        key = f"{self._version(name, version).files.prefix}/evaluations/{uuid4().hex}.json"
+        self._files.put(key, _Evaluation(fronts=dict(fronts)).model_dump_json().encode())
+        self._change(
+            name,
+            lambda state: Change(
+                subject="evaluation", name=evaluation, version=state.version(version), key=key
+            ),
+        )
+
+    def evaluation(self, name: str, version: int, evaluation: str) -> dict[str, Front]:
+        keys = self._version(name, version).evaluations
+        if evaluation not in keys:
+            raise NotFound(
+                f"model {name}@{version} has no evaluation {quote(evaluation)}; {suggest(evaluation, keys)}"
+            )
+        data = self._files.get(keys[evaluation]) or b""
+        return _Evaluation.load(data, f"evaluation {evaluation} of model {name}@{version}").fronts
+
+    def delete_version(self, name: str, version: int) -> None:
+        def decide(state: ModelState) -> Change:
+            if named := [alias.name for alias in state.aliases.values() if alias.version == version]:
+                raise Conflict(f"model {name}@{version} is in use as alias {named[0]}; move the alias first")
+            return Change(subject="version", action="remove", version=state.version(version))
+
+        doomed = self._version(name, version)
+        self._change(name, decide)
+        self._files.delete_folder(doomed.files.prefix)
+
+    def delete(self, name: str) -> None:
+        """Delete a model with all its versions. Its log stays, so that their numbers are never given again."""
+        doomed = self.state(name).versions.values()
+        self._change(name, lambda _: Change(subject="model", action="remove"))
+        for version in doomed:
+            self._files.delete_folder(version.files.prefix)
+
+    def _change(self, name: str, decide: Callable[[ModelState], Change | None]) -> ModelState:
+        return self._log.append(name, lambda state: decide(self._existing(state)))
+
+    def _version(self, name: str, version: int) -> Version:
+        state = self.state(name)
+        return state.versions[state.version(version)]
+
+    def _existing(self, state: ModelState) -> ModelState:
+        if not state.versions:
+            raise NotFound(f"no model is called {quote(state.name)}; {suggest(state.name, self.names())}")
+        return state

@@ -1,0 +1,28 @@
+"""Where things are kept, and for how long. Each setting is `YOTO_<NAME>`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from platformdirs import user_data_path
+from pydantic import AfterValidator, Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from yoto_spec.schema import Count, Positive
+
+DAY = 86_400
+
+
+class StoreSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="YOTO_", frozen=True, env_ignore_empty=True)
+
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = user_data_path("yoto")
+    #: `s3://bucket/prefix`, set up by the usual `AWS_*` variables, or a folder. By default `store` under `home`.
+    store_url: str | None = None
+    #: By default, the private Redis that `yoto up` runs for `home`.
+    redis_url: str | None = Field(default=None, repr=False)
+    #: How long a worker may stay silent before its job is given to another.
+    lease_seconds: Positive = 10
+    #: How many of a job's newest events are kept.
+    max_events: Count = 5_000
+    #: How long a job's events, and the checkpoints of a failed or cancelled one, outlast it.
+    retention_seconds: Count = 7 * DAY
