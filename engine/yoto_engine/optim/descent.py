@@ -1,0 +1,152 @@
+"""Rules that move the parameters against the gradient g at the rate η. All operations are per element."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+
+from yoto_engine.optim.memory import Memory, Step
+from yoto_engine.optim.rule import Rule
+from yoto_engine.optim.vectors import add_, shrink_
+from yoto_spec import optimizers as configs
+
+# An adaptive rule moves a weight by about η at most, so a pull of 2η always wins. A stronger one would only
+# wipe out, in one step, weights that have had no gradient yet, such as those behind a layer that starts at zero.
+_STRONGEST_PULL = 2
+
+
+class Descent(Rule):
+    """Puts decoupled weight decay before a rule's move, and the proximal step of an L1 penalty after it."""
+
+    def update(self, step: Step) -> None:
+        if decay := step.settings["weight_decay"]:
+            add_(step.theta, -step.lr * decay, step.theta)
+        self.move(step)
+        if l1 := step.settings["l1"]:
+            self.pull(step, l1).mul_(step.lr)
+            shrink_(step.theta, step.work[0])
+
+    def move(self, step: Step) -> None:
+        raise NotImplementedError
+
+    def pull(self, step: Step, l1: float) -> torch.Tensor:
+        """How far a steady gradient of `l1` moves each weight at η = 1, written over what `move` left in `work`.
+
+        Shrinking by this much makes every rule minimise the same thing: loss + l1 · ‖θ‖₁.
+        """
+        return step.work[0].flat.fill_(l1)
+
+
+class SGD(Descent):
+    """θ ← θ − ηg"""
+
+    config = configs.SGDConfig
+
+    def move(self, step: Step) -> None:
+        add_(step.theta, -step.lr, step.g)
+
+
+class Momentum(Descent):
+    """m ← βm + ηg;  θ ← θ − m  (Polyak, 1964)
+
+    `torch.optim.SGD` keeps η outside m, so the two agree only at a constant rate.
+    """
+
+    config: ClassVar[type[configs.BaseOptimizer]] = configs.MomentumConfig
+    slots = ("m",)
+
+    def move(self, step: Step) -> None:
+        (m,) = step.state
+        m.flat.mul_(step.settings["beta"])
+        add_(m.parts, step.lr, step.g)
+        self.follow(step)
+
+    def follow(self, step: Step) -> None:
+        add_(step.theta, -1, step.state[0].parts)
+
+    def pull(self, step: Step, l1: float) -> torch.Tensor:
+        return super().pull(step, l1 / (1 - step.settings["beta"]))
+
+
+class Nesterov(Momentum):
+    """m ← βm + ηg;  θ ← θ − (βm + ηg)  (Sutskever et al., 2013)
+
+    This is momentum with g taken at θ − βm, with the parameters stored at that look-ahead point.
+    """
+
+    config = configs.NesterovConfig
+
+    def follow(self, step: Step) -> None:
+        add_(step.theta, -step.settings["beta"], step.state[0].parts)
+        add_(step.theta, -step.lr, step.g)
+
+
+class AdaGrad(Descent):
+    """s ← s + g²;  θ ← θ − ηg / √(s + ε)  (Duchi et al., 2011)"""
+
+    config: ClassVar[type[configs.BaseOptimizer]] = configs.AdaGradConfig
+    slots: ClassVar[tuple[str, ...]] = ("s",)
+
+    def start(self, memory: Memory, settings: Mapping[str, Any]) -> None:
+        memory.state["s"].flat.fill_(settings["initial_accumulator"])
+
+    def move(self, step: Step) -> None:
+        (s,), (scale,) = step.state, step.work
+        add_(s.parts, 1, step.g, times=step.g)
+        torch.add(s.flat, step.settings["eps"], out=scale.flat).rsqrt_()
+        add_(step.theta, -step.lr, step.g, times=scale.parts)
+
+    def pull(self, step: Step, l1: float) -> torch.Tensor:
+        return step.work[0].flat.mul_(l1).clamp_(max=_STRONGEST_PULL)
+
+
+class RMSProp(AdaGrad):
+    """s ← βs + (1 − β)g²;  m ← γm + ηg / √(s + ε);  θ ← θ − m, where γ is `momentum`  (Hinton, 2012)"""
+
+    config = configs.RMSPropConfig
+    slots = ("s", "m")
+
+    def move(self, step: Step) -> None:
+        (s, m), (scale,) = step.state, step.work
+        beta, gamma = step.settings["beta"], step.settings["momentum"]
+        s.flat.mul_(beta)
+        add_(s.parts, 1 - beta, step.g, times=step.g)
+        torch.add(s.flat, step.settings["eps"], out=scale.flat).rsqrt_()
+        if gamma:
+            m.flat.mul_(gamma)
+            add_(m.parts, step.lr, step.g, times=scale.parts)
+            add_(step.theta, -1, m.parts)
+        else:
+            add_(step.theta, -step.lr, step.g, times=scale.parts)
+
+    def pull(self, step: Step, l1: float) -> torch.Tensor:
+        return super().pull(step, l1).div_(1 - step.settings["momentum"])
+
+
+class Adam(Descent):
+    """m ← β₁m + (1 − β₁)g;  s ← β₂s + (1 − β₂)g²;  θ ← θ − ηm̂ / (√(ŝ + ε_root) + ε)  (Kingma and Ba, 2015)
+
+    m̂ = m / (1 − β₁ᵗ) and ŝ = s / (1 − β₂ᵗ). Both corrections are moved onto η and the two ε, which are scalars.
+    """
+
+    config = configs.AdamConfig
+    default_lr = 0.001
+    slots = ("m", "s")
+
+    def move(self, step: Step) -> None:
+        (m, s), (divisor,) = step.state, step.work
+        beta1, beta2 = step.settings["betas"]
+        bias1, bias2 = 1 - beta1**step.t, 1 - beta2**step.t
+        torch._foreach_lerp_(m.parts, step.g, 1 - beta1)
+        s.flat.mul_(beta2)
+        add_(s.parts, 1 - beta2, step.g, times=step.g)
+        square = s.flat
+        if eps_root := step.settings["eps_root"]:
+            square = torch.add(square, eps_root * bias2, out=divisor.flat)
+        # On a CPU, torch's sqrt is several times slower at zeros, which every unused weight has. rsqrt is not.
+        torch.rsqrt(square, out=divisor.flat).reciprocal_().add_(step.settings["eps"] * bias2**0.5)
+        add_(step.theta, -step.lr * bias2**0.5 / bias1, m.parts, over=divisor.parts)
+
+    def pull(self, step: Step, l1: float) -> torch.Tensor:
+        bias2 = 1 - step.settings["betas"][1] ** step.t
+        return step.work[0].flat.reciprocal_().mul_(l1 * bias2**0.5).clamp_(max=_STRONGEST_PULL)

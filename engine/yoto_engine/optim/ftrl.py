@@ -1,0 +1,57 @@
+"""Follow the regularised leader: each step recomputes the parameters from all gradients so far."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from yoto_engine.optim.memory import Memory, Step
+from yoto_engine.optim.rule import Rule
+from yoto_spec.optimizers import FTRLConfig
+
+
+class FTRL(Rule):
+    """FTRL-Proximal (McMahan et al., 2013), with p = `power`:
+
+        n′ = n + g²
+        z ← z + g + 2 · shrinkage · θ − θ(n′ᵖ − nᵖ)/η
+        θ ← (clip(z, ±l1) − z) / q,  where q = (n′ᵖ + β)/η + 2 · l2
+
+    From z = 0 the first step all but erases the initial parameters, which suits only a linear model: for any
+    other, call `anchor` first. θ is proportional to η, so a change of rate rescales it.
+    """
+
+    config = FTRLConfig
+    slots = ("n", "z")
+    work = 3
+
+    def start(self, memory: Memory, settings: Mapping[str, Any]) -> None:
+        memory.state["n"].flat.fill_(settings["initial_accumulator"])
+
+    @torch.no_grad()
+    def anchor(self) -> None:
+        for memory, settings in zip(self._memories, self.param_groups, strict=True):
+            theta = memory.work[0].gather(memory.parameters)
+            q = _stiffness_(memory.state["n"].flat ** settings["power"], settings)
+            memory.state["z"].flat.copy_(-theta * q - theta.sign() * settings["l1"])
+
+    def update(self, step: Step) -> None:
+        (n, z), settings = step.state, step.settings
+        theta, g = step.work[0].gather(step.theta), step.work[1].gather(step.g)
+        before = torch.pow(n.flat, settings["power"], out=step.work[2].flat)
+        n.flat.addcmul_(g, g)
+        z.flat.add_(g)
+        after = torch.pow(n.flat, settings["power"], out=g)
+        z.flat.addcmul_(theta, before.sub_(after).div_(step.lr).add_(2 * settings["shrinkage"]))
+        q = _stiffness_(after, settings)
+        if decay := settings["weight_decay"]:
+            # θ is about to be overwritten, so the decay goes into z, where it moves θ by −η · decay · θ.
+            z.flat.addcmul_(theta.mul_(step.lr * decay), q)
+        torch.clamp(z.flat, -settings["l1"], settings["l1"], out=theta).sub_(z.flat).div_(q)
+        torch._foreach_copy_(step.theta, step.work[0].parts)
+
+
+def _stiffness_(root: Tensor, settings: Mapping[str, Any]) -> Tensor:
+    """Turn nᵖ into q."""
+    return root.div_(settings["lr"]).add_(settings["beta"] / settings["lr"] + 2 * settings["l2"])

@@ -1,0 +1,129 @@
+"""Newton's method without the Hessian, which has n² entries: only its products with vectors are computed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from yoto_engine.optim.memory import Memory
+from yoto_engine.optim.rule import Rule
+from yoto_spec.optimizers import NewtonCGConfig
+
+_DAMPING_LIMITS = (1e-12, 1e12)
+
+
+class NewtonCG(Rule):
+    """Solve (H + δI)d = −g by conjugate gradients;  θ ← θ + ηd  (Martens, 2010)
+
+    The loss at θ + d tests the quadratic model: δ falls when the model foretold it well and rises when it did not,
+    and a step that would raise the loss is not taken. The test ignores η, or δ would undo any schedule.
+
+    The closure of `step` returns the loss without calling `backward`, and must repeat its batch and noise.
+    The solver covers all groups at once, with the first one's settings.
+    """
+
+    config = NewtonCGConfig
+    default_lr = 1.0
+    replayable = False
+    scalars = ("damping",)
+    work = 0
+
+    def start(self, memory: Memory, settings: Mapping[str, Any]) -> None:
+        memory.scalars["damping"].fill_(settings["damping"])
+
+    def minimize(self, loss_fn: Callable[[], Tensor]) -> Tensor:
+        loss: Tensor = self.step(loss_fn)
+        return loss
+
+    @torch.enable_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        if closure is None:
+            raise ValueError(
+                "NewtonCG evaluates the loss itself; call step(closure), where closure returns the loss"
+            )
+        self.zero_grad()
+        loss = closure()
+        if any(each.grad is not None for each in self._parameters()):
+            raise ValueError("NewtonCG differentiates the loss itself; take backward() out of the closure")
+        trained = [
+            (each, group) for group in self.param_groups for each in group["params"] if each.requires_grad
+        ]
+        theta = [each for each, _ in trained]
+        settings, damping = self.param_groups[0], self._memories[0].scalars["damping"]
+
+        slope = _gradient(loss, theta, create_graph=True)
+        g, loss = slope.detach(), loss.detach()
+        d, promised = _solve(
+            lambda v: _gradient(slope @ v, theta),
+            g,
+            damping.item(),
+            settings["iterations"],
+            settings["tolerance"],
+        )
+        with torch.no_grad():
+            moves = [
+                move.view_as(each)
+                for move, each in zip(d.split([each.numel() for each in theta]), theta, strict=True)
+            ]
+            origin = [each.clone() for each in theta]
+            try:
+                torch._foreach_add_(theta, moves)
+                # With gradients on, as in the first call: some layers compute differently without.
+                with torch.enable_grad():
+                    gained = (loss - closure().detach()).item()
+            finally:
+                torch._foreach_copy_(theta, origin)
+            # Changes within the rounding of the loss say nothing against the model.
+            rounding = 4 * torch.finfo(loss.dtype).eps * abs(loss.item()) + torch.finfo(loss.dtype).tiny
+            agreement = (gained + rounding) / (promised + rounding)
+            damping.mul_(_damping_factor(agreement)).clamp_(*_DAMPING_LIMITS)
+            if agreement > 0:
+                share = (settings["clip_norm"] / g.norm()).clamp(max=1).item() if settings["clip_norm"] else 1
+                for (each, group), move in zip(trained, moves, strict=True):
+                    each.mul_(1 - group["lr"] * group["weight_decay"]).add_(move, alpha=group["lr"] * share)
+        return loss
+
+
+def _gradient(value: Tensor, theta: Sequence[Tensor], create_graph: bool = False) -> Tensor:
+    """The gradient as one vector, with zeros for the parameters that the value does not depend on."""
+    if not value.requires_grad:
+        return theta[0].new_zeros(sum(each.numel() for each in theta))
+    parts = torch.autograd.grad(
+        value, theta, retain_graph=True, create_graph=create_graph, materialize_grads=True
+    )
+    return torch.cat([each.reshape(-1) for each in parts])
+
+
+def _solve(
+    hessian_times: Callable[[Tensor], Tensor], g: Tensor, damping: float, iterations: int, tolerance: float
+) -> tuple[Tensor, float]:
+    """An approximate d with (H + δI)d = −g, and the fall in loss that the quadratic model promises for it."""
+    d, hessian_d = torch.zeros_like(g), torch.zeros_like(g)
+    residual = direction = -g
+    size = (g @ g).item()
+    enough = tolerance**2 * size
+    for _ in range(iterations):
+        if not size > enough:
+            break
+        product = hessian_times(direction)
+        bend, ridge = (direction @ product).item(), damping * (direction @ direction).item()
+        # Where the loss curves downwards the model has no minimum: go as far as if it curved up, and stop.
+        length = size / (abs(bend) + ridge)
+        d.add_(direction, alpha=length)
+        hessian_d.add_(product, alpha=length)
+        if bend < 0:
+            break
+        residual = residual - length * (product + damping * direction)
+        size, previous = (residual @ residual).item(), size
+        direction = residual + size / previous * direction
+    return d, -(d @ (g + hessian_d / 2)).item()
+
+
+def _damping_factor(agreement: float) -> float:
+    """The rule of Levenberg and Marquardt. A loss that is not a number counts as the worst agreement."""
+    if agreement > 0.75:
+        return 0.5
+    if agreement > 0.25:
+        return 1
+    return 2 if agreement > 0 else 4
