@@ -104,6 +104,12 @@ def smaller_batches(spec: JobSpec) -> str:
     )
 
 
+def take_turn(records: JobRecords, chore: str, seconds: float) -> bool:
+    """True for one caller in every period, so that a chore costs the same with any number of workers."""
+    with reachable():
+        return bool(records.redis.set(f"yoto:turn:{chore}", 1, nx=True, px=round(seconds * 1000)))
+
+
 def reconcile(records: JobRecords) -> None:
     """Requeue the jobs of workers that went silent, and deliver again what RQ lost."""
     for job_id in records.ids(index_key(status="running")):

@@ -1,0 +1,56 @@
+"""What a worker and the processes under it tell each other, as one JSON object a line."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from yoto_spec.progress import Report
+from yoto_spec.registry import Staged
+from yoto_spec.runs import Job
+from yoto_spec.schema import Record
+from yoto_store.settings import StoreSettings
+
+
+class Assignment(Record):
+    job: Job
+    settings: StoreSettings
+
+
+class Ready(Record):
+    """The nursery has imported the engine."""
+
+    type: Literal["ready"] = "ready"
+    gpu: str | None
+
+
+class Alive(Record):
+    """The child has been forked, or has been frozen or woken by a signal."""
+
+    type: Literal["alive"] = "alive"
+    pid: int
+    frozen: bool = False
+
+
+class Advanced(Record):
+    """A checkpoint holds work that no earlier attempt had saved."""
+
+    type: Literal["advanced"] = "advanced"
+
+
+class Outcome(Record):
+    """How training ended. With neither files nor an error, it stopped because it was asked to."""
+
+    type: Literal["outcome"] = "outcome"
+    staged: Staged | None = None
+    error: str | None = None
+
+
+class Exited(Record):
+    type: Literal["exited"] = "exited"
+    #: Below zero, the signal that ended the child.
+    code: int
+
+
+Message = Report | Ready | Alive | Advanced | Outcome | Exited
+
+MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])

@@ -1,0 +1,76 @@
+"""The process that imports the engine once and forks a child for each assignment on its standard input.
+
+It computes nothing itself, so each child starts with no threads, no CUDA context and nothing from an earlier job.
+"""
+
+import ctypes
+import gc
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import BinaryIO, NoReturn
+
+from yoto_spec.logs import configure_logging
+from yoto_workers.messages import Alive, Assignment, Exited, Message, Ready
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main(channel: BinaryIO) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    configure_logging()
+    send = partial(_send, channel)
+
+    from yoto_workers import training
+
+    gc.freeze()  # or each child's first collection would copy every page of the imports
+    # Looking for a GPU starts CUDA, which does not survive a fork.
+    _, status = os.waitpid(_fork(lambda: send(Ready(gpu=training.gpu_name()))), 0)
+    if status:
+        raise RuntimeError("could not tell whether this machine has a GPU")
+
+    for line in sys.stdin.buffer:
+        child = _fork(partial(training.run, Assignment.model_validate_json(line), send))
+        while True:
+            _, status = os.waitpid(child, os.WUNTRACED | os.WCONTINUED)
+            if os.WIFEXITED(status) or os.WIFSIGNALED(status):
+                break
+            send(Alive(pid=child, frozen=os.WIFSTOPPED(status)))
+        send(Exited(code=os.waitstatus_to_exitcode(status)))
+
+
+def _send(channel: BinaryIO, message: Message) -> None:
+    # The first line break ends whatever a killed child left half written.
+    channel.write(b"\n" + message.model_dump_json().encode() + b"\n")
+    channel.flush()
+
+
+def _fork(task: Callable[[], None]) -> int:
+    parent = os.getpid()
+    return os.fork() or _run_and_exit(parent, task)
+
+
+def _run_and_exit(parent: int, task: Callable[[], None]) -> NoReturn:
+    try:
+        _die_with(parent)
+        task()
+        sys.stdout.flush()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _die_with(parent: int) -> None:
+    """Elsewhere than on Linux, an orphan ends when its next message finds the pipe closed."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    _run_and_exit(int(sys.argv[1]), lambda: main(os.fdopen(int(sys.argv[2]), "wb", closefd=False)))

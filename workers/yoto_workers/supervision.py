@@ -1,0 +1,137 @@
+"""The worker's side of one attempt: keep its lease, pass on its news, stop it when asked, and publish."""
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import structlog
+
+from yoto_spec.errors import Unavailable, Unreadable
+from yoto_spec.progress import Report
+from yoto_spec.registry import Staged
+from yoto_store.attempts import Attempt, Superseded
+from yoto_store.models import ModelStore
+from yoto_store.settings import StoreSettings
+from yoto_workers.messages import Advanced, Alive, Assignment, Exited, Outcome, Ready
+from yoto_workers.trainer import Trainer
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+#: Seconds that a child gets to save a checkpoint, when the worker is stopping and when the job was cancelled.
+SHUTDOWN_GRACE = 7.0
+CANCEL_GRACE = 1.5
+_TICK = 0.2
+
+
+def patiently(action: Callable[[], T], stopping: Callable[[], bool]) -> T:
+    """Wait for Redis or the file store to come back. A worker that is stopping leaves the rest to the lease."""
+    told = False
+    while True:
+        try:
+            return action()
+        except Unavailable as error:
+            if stopping():
+                raise
+            if not told:
+                log.warning("waiting", cause=str(error))
+                told = True
+        time.sleep(_TICK)
+
+
+class Supervision:
+    def __init__(
+        self, attempt: Attempt, trainer: Trainer, settings: StoreSettings, stopping: Callable[[], bool]
+    ) -> None:
+        self._attempt = attempt
+        self._trainer = trainer
+        self._settings = settings
+        self._stopping = stopping
+        self._news: list[Report] = []
+        self._advanced = False
+        self._frozen = False
+        self._renewed_at = time.monotonic()
+        self._kill_at = math.inf
+
+    def run(self, models: ModelStore) -> None:
+        """Take the job to its next state. Raises `Superseded` if it is no longer this attempt's."""
+        attempt = self._attempt
+        if attempt.job.staged:
+            return self._publish(attempt.job.staged, models)
+        outcome, code = self._train()
+        self._patiently(self._keep_up)
+        if outcome and (staged := outcome.staged):
+            self._patiently(lambda: attempt.decide(staged))
+            self._publish(staged, models)
+        elif outcome and (error := outcome.error):
+            self._patiently(lambda: attempt.fail(error))
+        elif outcome or self._stopping():
+            self._patiently(attempt.release)
+        else:
+            self._patiently(lambda: attempt.crash(_cause(code), killed=code == -signal.SIGKILL))
+        return None
+
+    def _train(self) -> tuple[Outcome | None, int]:
+        """Watch a child until it exits: what it said of its end, if anything, and its exit code."""
+        self._trainer.start(Assignment(job=self._attempt.job, settings=self._settings))
+        outcome = None
+        while True:
+            for message in self._trainer.messages(_TICK):
+                match message:
+                    case Exited(code=code):
+                        return outcome, code
+                    case Outcome():
+                        outcome = message
+                    case Alive(frozen=frozen):
+                        self._frozen = frozen
+                    case Advanced():
+                        self._advanced = True
+                    case Ready():
+                        pass
+                    case _:
+                        self._news.append(message)
+            if self._stopping():
+                self._stop_within(SHUTDOWN_GRACE)
+            try:
+                self._keep_up()
+            except Superseded:
+                self._stop_within(CANCEL_GRACE)
+            except Unavailable:
+                del self._news[: -self._settings.max_events]  # training does not wait for Redis
+
+    def _keep_up(self) -> None:
+        if self._news or self._advanced:
+            self._attempt.report(self._news, self._advanced)
+            self._news, self._advanced = [], False
+        # A frozen child gets no lease, so that its job moves on just as a frozen worker's does.
+        if not self._frozen and time.monotonic() - self._renewed_at > self._settings.lease_seconds / 10:
+            self._attempt.renew()
+            self._renewed_at = time.monotonic()
+        else:
+            self._attempt.check()
+
+    def _stop_within(self, grace: float) -> None:
+        self._kill_at = min(self._kill_at, time.monotonic() + grace)
+        self._trainer.send_signal(signal.SIGKILL if time.monotonic() > self._kill_at else signal.SIGTERM)
+
+    def _publish(self, staged: Staged, models: ModelStore) -> None:
+        def publish() -> None:
+            self._attempt.renew()
+            try:
+                self._attempt.succeed(models.publish(staged))
+            except Unreadable as error:
+                self._attempt.fail(f"{error}, and then resume the job")
+
+        self._patiently(publish)
+
+    def _patiently(self, action: Callable[[], None]) -> None:
+        patiently(action, self._stopping)
+
+
+def _cause(code: int) -> str:
+    if code >= 0:
+        return f"its process exited with code {code}"
+    return f"its process was ended by signal {-code} ({signal.strsignal(-code)})"

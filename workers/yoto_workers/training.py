@@ -1,0 +1,132 @@
+"""One attempt at a job, as the child runs it: from the file store, through the engine, back to the file store."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import TypeVar
+
+import structlog
+import torch
+from yoto_engine.data.table import Table
+from yoto_engine.training.job import train
+
+from yoto_spec.errors import Unavailable, YotoError
+from yoto_spec.limits import Limits
+from yoto_spec.progress import Interrupted, Note, Report, Started
+from yoto_spec.registry import Staged
+from yoto_spec.runs import Job
+from yoto_store.attempts import smaller_batches
+from yoto_store.checkpoints import Checkpoints
+from yoto_store.datasets import DatasetStore
+from yoto_store.files import Files
+from yoto_store.models import ModelStore
+from yoto_workers.curves import Curves
+from yoto_workers.messages import Advanced, Alive, Assignment, Message, Outcome
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+def gpu_name() -> str | None:
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else None
+
+
+def run(assignment: Assignment, send: Callable[[Message], None]) -> None:
+    job = assignment.job
+    structlog.contextvars.bind_contextvars(job=job.id, attempt=job.attempts)
+    host = _Host(job, Files.open(assignment.settings), send)
+    signal.signal(signal.SIGTERM, lambda *_: host.stop())
+    send(Alive(pid=os.getpid()))
+    try:
+        outcome = Outcome(staged=host.train())
+    except Interrupted:
+        outcome = Outcome()
+    except YotoError as error:
+        outcome = Outcome(error=str(error))
+    except Exception as error:
+        log.exception("training raised")
+        outcome = Outcome(error=_explain(error, job))
+    send(outcome)
+
+
+def _explain(error: Exception, job: Job) -> str:
+    # torch's CPU allocator raises a plain RuntimeError.
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        return f"training ran out of memory; {smaller_batches(job.spec)}"
+    return f"training raised {type(error).__name__}: {str(error)[:500]}; the worker's log has the traceback"
+
+
+class _Host:
+    """What the training loop needs from whoever runs it. Trouble with the file store never fails the job."""
+
+    def __init__(self, job: Job, files: Files, send: Callable[[Message], None]) -> None:
+        self._job = job
+        self._files = files
+        self._send = send
+        self._checkpoints = Checkpoints(files, job.id, job.attempts)
+        self._curves = Curves(files, job.id, job.attempts)
+        self._began_at = 0
+        self._stopping = False
+        self._told: set[str] = set()
+
+    def train(self) -> Staged:
+        job, spec = self._job, self._job.spec
+        with ExitStack() as stack:
+            stack.callback(self._curves.flush)
+
+            def table(dataset_id: str) -> Table:
+                datasets = DatasetStore(self._files)
+                dataset = self._patiently(lambda: datasets.get(dataset_id))
+                return Table(self._patiently(lambda: stack.enter_context(datasets.fetch(dataset))), dataset)
+
+            held_out = {part: table(dataset_id) for part, dataset_id in spec.split.datasets.items()}
+            bundle = train(spec, table(spec.dataset), held_out, self, Limits())
+        return self._patiently(lambda: ModelStore(self._files).stage(job.model, bundle, job.id, job.attempts))
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def should_stop(self) -> bool:
+        return self._stopping
+
+    def report(self, report: Report) -> None:
+        if isinstance(report, Started):
+            self._began_at = report.resumed_from or 0
+        self._send(report)
+        self._curves.add(report)
+
+    def save_checkpoint(self, step: int, checkpoint: bytes) -> None:
+        try:
+            self._checkpoints.save(step, checkpoint)
+        except Unavailable as error:
+            self._tell(f"Training goes on without new checkpoints while {error}")
+        else:
+            if step > self._began_at:
+                self._send(Advanced())
+
+    def checkpoints(self) -> Iterator[bytes]:
+        for key in self._patiently(self._checkpoints.newest_first):
+            if (checkpoint := self._patiently(partial(self._checkpoints.load, key))) is None:
+                self._tell("A damaged checkpoint was passed over")
+            else:
+                yield checkpoint
+
+    def _patiently(self, action: Callable[[], T]) -> T:
+        while True:
+            try:
+                return action()
+            except Unavailable as error:
+                self._tell(f"The job is waiting because {error}")
+            if self._stopping:
+                raise Interrupted
+            time.sleep(0.5)
+
+    def _tell(self, message: str) -> None:
+        if message not in self._told and len(self._told) < 10:
+            self._told.add(message)
+            log.warning(message)
+            self._send(Note(message=message))
