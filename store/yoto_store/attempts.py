@@ -1,12 +1,11 @@
 """A worker's side of a job: taking it, reporting on it and ending it, and noticing workers that are gone.
 
-Each time a job is taken, its `attempts` rises. That number is the fence: whatever a worker asks for is done only
+Each time a job is taken, its `attempts` rises. That number is the fence: what a worker asks for is done only
 while the record still runs under its number, however long the worker was frozen or cut off.
 """
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Any, cast
 
 from redis.client import Pipeline
 
@@ -16,7 +15,7 @@ from yoto_spec.progress import Note, Progress, RateSearch, Report, Started
 from yoto_spec.registry import Staged
 from yoto_store.job_records import JobRecord, JobRecords, index_key, job_key, reachable
 
-#: How many attempts in a row may die before a new checkpoint. A kill from outside may be no fault of the job's.
+#: How many attempts in a row may die before a new checkpoint. A kill may be no fault of the job's.
 MOST_CRASHES = 3
 MOST_KILLS = 8
 
@@ -131,7 +130,7 @@ def recover(records: JobRecords, job_id: str) -> None:
         if pipe.exists(job_key(job_id, "lease")) or not (job := records.find(job_id, pipe)):
             return
         # No worker could renew while Redis was down, so all get some time after it starts.
-        uptime = cast(dict[str, Any], pipe.info("server"))["uptime_in_seconds"]
+        uptime = pipe.info("server")["uptime_in_seconds"]
         if job.status == "running" and uptime > records.settings.lease_seconds / 2:
             cause = f"worker {job.worker} stopped answering"
             note = _crash_note(job, cause)
@@ -162,8 +161,8 @@ def _crashed(job: JobRecord, cause: str, killed: bool) -> JobRecord:
     fix = (
         f"If it ran out of memory, {smaller_batches(job.spec)}; otherwise" if killed else "See its log, then"
     )
-    error = f"{crashes} attempts in a row died before a new checkpoint; in the last, {cause}. {fix} resume the job"
-    return job.but(status="failed", crashes=crashes, error=error)
+    error = f"{crashes} attempts in a row died before a new checkpoint; in the last, {cause}"
+    return job.but(status="failed", crashes=crashes, error=f"{error}. {fix} resume the job")
 
 
 def _informed(job: JobRecord, reports: Sequence[Report]) -> JobRecord:

@@ -1,6 +1,4 @@
-"""A job's checkpoints, at `checkpoints/<job>/<attempt>-<step>-<checksum>`."""
-
-from hashlib import sha256
+"""A job's checkpoints, at `checkpoints/<job>/<attempt>-<step>`. Each carries its own format and checksum."""
 
 from yoto_store.files import Files
 
@@ -18,21 +16,15 @@ class Checkpoints:
         later = f"{self._folder}/{self._attempt + 1:06}"
         return [key for key in reversed(self._files.keys(self._folder)) if key < later]
 
-    def load(self, key: str) -> bytes | None:
-        """None if it is damaged. The last one loaded is taken to be the one that the run goes on from."""
-        if (data := self._files.get(key)) is None or not key.endswith(_checksum(data)):
-            return None
+    def load(self, key: str) -> bytes:
+        """The last one loaded is taken to be the one that the run goes on from."""
         self._last_good = key
-        return data
+        return self._files.get(key) or b""
 
     def save(self, step: int, data: bytes) -> None:
         """Keep this one and the last good one. Nothing is deleted until the new one is whole."""
-        key = f"{self._folder}/{self._attempt:06}-{step:012}-{_checksum(data)}"
+        key = f"{self._folder}/{self._attempt:06}-{step:012}"
         self._files.put(key, data)
         if key != self._last_good:
             kept, self._last_good = (key, self._last_good), key
             self._files.delete(*(old for old in self.newest_first() if old not in kept))
-
-
-def _checksum(data: bytes) -> str:
-    return sha256(data).hexdigest()[:32]

@@ -70,7 +70,7 @@ class DatasetStore:
         )
 
     def delete(self, name_or_id: str, used_by: Callable[[str], Sequence[str]] = lambda _: ()) -> None:
-        """Delete every upload with this name or id, unless `used_by` (`JobStore.using`) names a job for one."""
+        """Delete every upload with this name or id, unless `used_by` (`JobStore.using`) names a job."""
         uploads = self._matching(name_or_id)
         for upload in uploads:
             if jobs := used_by(upload.id):

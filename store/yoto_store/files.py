@@ -47,7 +47,8 @@ class Files:
                     store = S3Store.from_url(
                         url,
                         # A large file may take long in all, but a silent server must not hold anyone up.
-                        client_options={"timeout": "6h", "read_timeout": "30s"},
+                        # Plain HTTP is used only if AWS_ENDPOINT_URL asks for it.
+                        client_options={"timeout": "6h", "read_timeout": "30s", "allow_http": True},
                         retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
                     )
                     return Files(store)

@@ -66,7 +66,7 @@ class JobStore:
     ) -> Job:
         """Queue a job whose datasets are pinned by id. A key that was used before gives that job back.
 
-        `written` is the spec before pinning, so that a repeated request matches after its dataset's name has moved.
+        `written` is the spec before pinning, so that a repeat matches even if the dataset's name has moved.
         """
         job_id = new_job_id()
         content = _hash(json.dumps((written or spec).model_dump(mode="json"), sort_keys=True))
@@ -109,6 +109,7 @@ class JobStore:
     ) -> Page[Job]:
         """Newest first."""
         workers = cache(self.workers)
+        # The spare ids stand in for jobs that are deleted meanwhile.
         ids = self.records.ids(index_key(model, status), before=cursor, most=2 * limit + 1)
         return page(
             ids, limit, lambda each: self._shown(job, workers) if (job := self.records.find(each)) else None
@@ -154,10 +155,10 @@ class JobStore:
             self._files.delete_folder(f"{folder}/{job_id}")
 
     def events(self, job_id: str, after: str | None = None, block: float = 0) -> Sequence[Event]:
-        """The kept events after the one with the id `after`, waiting up to `block` seconds (at most 4) for one.
+        """The events after the one with the id `after`, waiting up to `block` seconds (at most 4) for one.
 
-        A job's last event is the status that it finished with. So to follow a job, read it and then its events,
-        until it had finished and none are left.
+        A job's last event is the status that it finished with. To follow a job, read it and then its
+        events, until it had finished and none are left.
         """
         if after and not _EVENT_ID.fullmatch(after):
             raise InvalidInput(f"Last-Event-ID is {quote(after)}; send the id of an event, or leave it out")

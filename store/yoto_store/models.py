@@ -142,7 +142,7 @@ class ModelStore:
         self._files.delete_folder(doomed.files.prefix)
 
     def delete(self, name: str) -> None:
-        """Delete a model with all its versions. Its log stays, so that their numbers are never given again."""
+        """Delete a model with all its versions. Its log stays, so that no number is given again."""
         doomed = self.state(name).versions.values()
         self._change(name, lambda _: Change(subject="model", action="remove"))
         for version in doomed:

@@ -16,7 +16,7 @@ class StoreSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="YOTO_", frozen=True, env_ignore_empty=True)
 
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = user_data_path("yoto")
-    #: `s3://bucket/prefix`, set up by the usual `AWS_*` variables, or a folder. By default `store` under `home`.
+    #: `s3://bucket/prefix`, set up by the `AWS_*` variables, or a folder; by default `store` under `home`.
     store_url: str | None = None
     #: By default, the private Redis that `yoto up` runs for `home`.
     redis_url: str | None = Field(default=None, repr=False)

@@ -54,7 +54,7 @@ class Deliveries(BaseWorker):
         self._run(job.id)
 
     def heartbeat(self, *args: Any, **kwargs: Any) -> None:
-        """RQ calls this every second while it waits, for a job or for Redis, which makes it the place to stop."""
+        """RQ calls this every second while it waits for a job or for Redis, so it is the place to stop."""
         if self._stopping():
             raise StopRequested
         super().heartbeat(*args, **kwargs)

@@ -1,6 +1,6 @@
 """The process that imports the engine once and forks a child for each assignment on its standard input.
 
-It computes nothing itself, so each child starts with no threads, no CUDA context and nothing from an earlier job.
+It computes nothing itself, so each child starts with no CUDA context and nothing from an earlier job.
 """
 
 import ctypes

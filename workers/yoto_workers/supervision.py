@@ -28,7 +28,7 @@ _TICK = 0.2
 
 
 def patiently(action: Callable[[], T], stopping: Callable[[], bool]) -> T:
-    """Wait for Redis or the file store to come back. A worker that is stopping leaves the rest to the lease."""
+    """Wait for Redis or the file store to come back. A stopping worker leaves the rest to the lease."""
     told = False
     while True:
         try:

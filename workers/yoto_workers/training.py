@@ -1,4 +1,4 @@
-"""One attempt at a job, as the child runs it: from the file store, through the engine, back to the file store."""
+"""One attempt at a job, as the child runs it: from the file store, through the engine, and back."""
 
 import os
 import signal
@@ -10,9 +10,9 @@ from typing import TypeVar
 
 import structlog
 import torch
+
 from yoto_engine.data.table import Table
 from yoto_engine.training.job import train
-
 from yoto_spec.errors import Unavailable, YotoError
 from yoto_spec.limits import Limits
 from yoto_spec.progress import Interrupted, Note, Report, Started
@@ -110,10 +110,8 @@ class _Host:
 
     def checkpoints(self) -> Iterator[bytes]:
         for key in self._patiently(self._checkpoints.newest_first):
-            if (checkpoint := self._patiently(partial(self._checkpoints.load, key))) is None:
-                self._tell("A damaged checkpoint was passed over")
-            else:
-                yield checkpoint
+            yield self._patiently(partial(self._checkpoints.load, key))
+            self._tell("A damaged checkpoint was passed over")  # or the run would not ask for another
 
     def _patiently(self, action: Callable[[], T]) -> T:
         while True:

@@ -1,0 +1,71 @@
+import os
+import time
+
+import pytest
+
+from tests.support.records import bundle_of, job_spec
+from yoto_store.attempts import Attempt
+from yoto_store.housekeeping import sweep
+from yoto_store.job_records import job_key
+from yoto_store.models import ModelStore
+
+MONTH = 30 * 86_400
+
+
+@pytest.fixture
+def age(tmp_path):
+    def age():
+        for path in (tmp_path / "store").rglob("*"):
+            os.utime(path, (time.time() - MONTH,) * 2)
+
+    return age
+
+
+def leave_files(folder, job_id):
+    folder.put(f"checkpoints/{job_id}/1", b"")
+    return ModelStore(folder).stage("m", bundle_of(), job_id)
+
+
+def owners(folder):
+    return set(folder.folders("checkpoints")), {key.split("/")[3] for key in folder.keys("models/m/files")}
+
+
+def test_only_what_has_long_been_abandoned_goes(jobs, folder, age):
+    queued, just_cancelled, long_cancelled = (jobs.submit(job_spec()).id for _ in range(3))
+    for job_id in (queued, just_cancelled, long_cancelled, "unknown"):
+        leave_files(folder, job_id)
+    jobs.cancel(just_cancelled)
+    jobs.cancel(long_cancelled)
+    record = jobs.records.get(long_cancelled)
+    long_ago = record.finished_at.replace(year=2000)
+    jobs.records.redis.set(job_key(record.id), record.but(finished_at=long_ago).model_dump_json())
+    ModelStore(folder).publish(ModelStore(folder).stage("m", bundle_of(), "published"))
+    folder.put("unfinished/draft", b"")
+    age()
+    leave_files(folder, "unknown-but-new")
+
+    sweep(folder, jobs.records)
+    kept = {queued, just_cancelled, "unknown-but-new"}
+    assert owners(folder) == (kept, kept | {"published"})
+    assert folder.keys("unfinished") == {}
+
+
+def test_a_succeeded_job_keeps_only_what_it_published(jobs, folder):
+    job_id, models = jobs.submit(job_spec()).id, ModelStore(folder)
+    leave_files(folder, job_id)
+    attempt = Attempt.claim(jobs.records, job_id, "w")
+    attempt.decide(staged := models.stage("m", bundle_of(), job_id, attempt=2))
+    attempt.succeed(models.publish(staged))
+    sweep(folder, jobs.records)
+    assert folder.folders("checkpoints") == []
+    assert folder.folders(f"models/m/files/{job_id}") == ["2"]
+
+
+def test_a_lost_log_entry_costs_no_files(jobs, folder, age):
+    models = ModelStore(folder)
+    for job_id in "abc":
+        models.publish(models.stage("m", bundle_of(), job_id))
+    folder.delete("models/m/log/00000002.json")
+    age()
+    sweep(folder, jobs.records)
+    assert folder.folders("models/m/files") == ["a", "b", "c"]
