@@ -16,10 +16,14 @@ from yoto_spec.jobs import JobSpec
 from yoto_spec.models import Bundle, Manifest, Size
 
 
-def assemble(task: Task[Any, Any], spec: JobSpec, front: Front, example: Mapping[str, Array], notes: list[str]) -> Bundle:
+def assemble(
+    task: Task[Any, Any], spec: JobSpec, front: Front, example: Mapping[str, Array], notes: list[str]
+) -> Bundle:
     """`example` holds some real inputs of the default operation, on which the ONNX graphs are checked."""
     from yoto_engine import graphs  # a replica that only restores bundles has no use for the exporter
 
+    if front.single_point and task.space.ranges:
+        notes = [*notes, "The front is practically one point: on this data the terms do not conflict."]
     task.cpu().eval()
     parameters = {name: tensor.numpy() for name, tensor in task.state_dict().items()}
     files = {PARAMETERS: pack(parameters)}
@@ -58,5 +62,7 @@ def restore(bundle: Bundle) -> Task[Any, Any]:
     manifest = bundle.manifest
     kind = find_task(manifest.task, needed=manifest.package).load()
     task = kind(kind.blueprint_type.model_validate(manifest.blueprint), manifest.space)
-    task.load_state_dict({name: torch.tensor(array) for name, array in unpack(bundle.files[PARAMETERS]).items()})
+    task.load_state_dict(
+        {name: torch.tensor(array) for name, array in unpack(bundle.files[PARAMETERS]).items()}
+    )
     return task.eval()

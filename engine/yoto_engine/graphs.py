@@ -42,8 +42,11 @@ class OperationModule(nn.Module):
             return [output.cpu().numpy() for output in outputs]
 
 
-def trace(module: nn.Module, example: Mapping[str, Array]) -> onnx.ModelProto:
-    """The ONNX form of a module, for any number of rows. Its parameters keep their names and values."""
+def trace(module: nn.Module, example: Mapping[str, Array], standalone: bool = False) -> onnx.ModelProto:
+    """The ONNX form of a module, for any number of rows.
+
+    Unless it is `standalone`, its parameters keep their names and values, and simplifying it is left to the runtime.
+    """
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     tensors = tuple(torch.tensor(array[[0, 0, 0]]) for array in example.values())
     rows = torch.export.Dim("rows")
@@ -52,13 +55,19 @@ def trace(module: nn.Module, example: Mapping[str, Array]) -> onnx.ModelProto:
             module,
             tensors,
             dynamic_shapes=(tuple({0: rows} for _ in tensors),),
-            optimize=False,  # the runtime does it when it loads the graph
+            optimize=standalone,
             verbose=False,
         )
     assert program is not None
     model = program.model_proto
     # The exporter's notes hold stack traces with this machine's paths, and are most of the file.
-    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
+    for part in (
+        model.graph,
+        *model.graph.node,
+        *model.graph.input,
+        *model.graph.output,
+        *model.graph.initializer,
+    ):
         del part.metadata_props[:]
     del model.graph.value_info[:]
     return model
@@ -109,13 +118,17 @@ def _agree(found: Array, expected: Array) -> bool:
     return bool(np.abs(found - expected).max() <= _TOLERANCE * max(np.abs(expected).max(), 1e-3))
 
 
-def example_call(task: Task[Any, Any], operation: str, inputs: Mapping[str, Array], points: list[dict[str, float]]) -> dict[str, Array]:
+def example_call(
+    task: Task[Any, Any], operation: str, inputs: Mapping[str, Array], points: list[dict[str, float]]
+) -> dict[str, Array]:
     """Real inputs where the data has them and noise elsewhere, with the λ of `points` in turn."""
     rows = len(next(iter(inputs.values())))
     shapes = {port.name: port.shape for port in task.operations[operation].inputs}
     noise = np.random.default_rng(0)
     arrays = {
-        name: inputs[name] if name in inputs else noise.standard_normal((rows, *shapes[name]), dtype=np.float32)
+        name: inputs[name]
+        if name in inputs
+        else noise.standard_normal((rows, *shapes[name]), dtype=np.float32)
         for name in OperationModule(task, operation).inputs
     }
     weights = np.array([[point[term] for term in task.space.terms] for point in points], dtype=np.float32)

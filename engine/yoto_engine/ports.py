@@ -97,7 +97,9 @@ class Encoder:
         if isinstance(inputs, dict | Mapping):
             return self._pick(inputs, "inputs")
         if not isinstance(inputs, list | tuple) or not all(isinstance(row, dict | Mapping) for row in inputs):
-            raise InvalidInput("inputs: give an object of columns, {name: [values]}, or a list of row objects")
+            raise InvalidInput(
+                "inputs: give an object of columns, {name: [values]}, or a list of row objects"
+            )
         self._limits.check("max_rows", len(inputs), "the number of rows in inputs")
         rows = [self._pick(row, f"inputs[{index}]") for index, row in enumerate(inputs)]
         return {name: [row[name] for row in rows] for name in self._names}
@@ -110,7 +112,9 @@ class Encoder:
         found = {name: name if name in given else spelt.get(label_key(name)) for name in self._names}
         if missing := [name for name, key in found.items() if key is None]:
             others = f", and so are {', '.join(missing[1:10])}" if missing[1:] else ""
-            raise InvalidInput(f"{where}.{missing[0]} is missing{others}; send every input, with null for a blank")
+            raise InvalidInput(
+                f"{where}.{missing[0]} is missing{others}; send every input, with null for a blank"
+            )
         return {name: given[key] for name, key in found.items() if key is not None}
 
     def _count_rows(self, given: Mapping[str, Any]) -> int:
@@ -135,7 +139,10 @@ class Encoder:
         matrix = np.array(columns, dtype=np.float64).T
         if not matrix.min() >= 0:  # blanks and unseen labels are rare, and neither passes this test
             for (port, _), blanks, unseen in zip(
-                self._columns, np.isnan(matrix).sum(0).tolist(), (matrix == UNSEEN).sum(0).tolist(), strict=True
+                self._columns,
+                np.isnan(matrix).sum(0).tolist(),
+                (matrix == UNSEEN).sum(0).tolist(),
+                strict=True,
             ):
                 if blanks:
                     encoded.blanks[port.name] = blanks
@@ -145,9 +152,16 @@ class Encoder:
 
     def _pictures(self, port: Port, values: Any, as_pixels: bool) -> Array:
         height, width, channels = port.shape
-        self._limits.check("max_pixels", len(values) * height * width, f"the number of pixels in inputs.{port.name}")
+        self._limits.check(
+            "max_pixels", len(values) * height * width, f"the number of pixels in inputs.{port.name}"
+        )
         if as_pixels:
-            if values.dtype != np.uint8 or values.ndim not in (3, 4) or 0 in values.shape or values.shape[3:] > (4,):
+            if (
+                values.dtype != np.uint8
+                or values.ndim not in (3, 4)
+                or 0 in values.shape
+                or values.shape[3:] > (4,)
+            ):
                 raise InvalidInput(
                     f"inputs.{port.name} is {values.dtype} of shape {list(values.shape)}; "
                     "give uint8 of shape [rows, height, width] or [rows, height, width, channels]"

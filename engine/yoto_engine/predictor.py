@@ -38,16 +38,23 @@ class Call:
 
 
 class Predictor:
-    def __init__(self, bundle: Bundle, *, device: Device = "cpu", threads: int = 1, limits: Limits | None = None):
+    def __init__(
+        self, bundle: Bundle, *, device: Device = "cpu", threads: int = 1, limits: Limits | None = None
+    ):
         self.manifest = manifest = bundle.manifest
         self._limits = limits or Limits()
         where = choose_device(device)
         self.runtime = manifest.runtime if where == "cpu" else "torch"
-        self._functions = onnx_functions(bundle, threads) if self.runtime == "onnx" else torch_functions(bundle, where)
+        self._functions = (
+            onnx_functions(bundle, threads) if self.runtime == "onnx" else torch_functions(bundle, where)
+        )
         self._default = next(iter(manifest.operations))
-        self._encoders = {name: Encoder(each.inputs, self._limits) for name, each in manifest.operations.items()}
+        self._encoders = {
+            name: Encoder(each.inputs, self._limits) for name, each in manifest.operations.items()
+        }
         self._decoders = {
-            name: [(port, decoder(port)) for port in each.outputs] for name, each in manifest.operations.items()
+            name: [(port, decoder(port)) for port in each.outputs]
+            for name, each in manifest.operations.items()
         }
         self._values_per_row = {
             name: sum(int(np.prod(port.shape)) for port in (*each.inputs, *each.outputs))
@@ -70,29 +77,44 @@ class Predictor:
         """Check a request and convert it for the network. `defaults` stands in for the terms that it omits."""
         operation = operation or self._default
         if operation not in self._encoders:
-            raise InvalidInput(f"operation: the model has no {quote(operation)}; {suggest(operation, self._encoders)}")
+            raise InvalidInput(
+                f"operation: the model has no {quote(operation)}; {suggest(operation, self._encoders)}"
+            )
         encoded = self._encoders[operation].encode(inputs)
         rows = encoded.rows
-        self._limits.check("max_values", rows * self._values_per_row[operation], "the number of values in and out")
+        self._limits.check(
+            "max_values", rows * self._values_per_row[operation], "the number of values in and out"
+        )
         resolved = self.manifest.space.resolve(weights, rows, defaults)
         matrix = np.empty((rows, len(resolved)), dtype=np.float32)
         for index, term in enumerate(self.manifest.space.terms):
             matrix[:, index] = resolved[term]
         encoded.arrays[WEIGHTS] = matrix
-        return Call(operation, rows, resolved, encoded.arrays, encoded.blanks, encoded.unseen, encoded.as_pixels)
+        return Call(
+            operation, rows, resolved, encoded.arrays, encoded.blanks, encoded.unseen, encoded.as_pixels
+        )
 
     def run(self, calls: Sequence[Call]) -> list[Outputs | InvalidInput]:
         """Answer calls to one operation, at any mix of λ, as one batch."""
         operation = calls[0].operation
-        raw = self._forward(operation, {key: _join([call.arrays[key] for call in calls]) for key in calls[0].arrays})
-        unusable = [~np.isfinite(array) for array in raw if array.dtype.kind == "f" and not np.isfinite(array).all()]
-        decoded = [(port, decode(array)) for (port, decode), array in zip(self._decoders[operation], raw, strict=True)]
+        raw = self._forward(
+            operation, {key: _join([call.arrays[key] for call in calls]) for key in calls[0].arrays}
+        )
+        unusable = [
+            ~np.isfinite(array) for array in raw if array.dtype.kind == "f" and not np.isfinite(array).all()
+        ]
+        decoded = [
+            (port, decode(array))
+            for (port, decode), array in zip(self._decoders[operation], raw, strict=True)
+        ]
         answers: list[Outputs | InvalidInput] = []
         start = 0
         for call in calls:
             rows = slice(start, start := start + call.rows)
             if unusable and any(flags[rows].any() for flags in unusable):
-                answers.append(InvalidInput("inputs: the model overflows on them; send values like its training data"))
+                answers.append(
+                    InvalidInput("inputs: the model overflows on them; send values like its training data")
+                )
                 continue
             outputs: Outputs = {}
             for port, array in decoded:
@@ -108,7 +130,10 @@ class Predictor:
         most = max(_VALUES_PER_RUN // self._values_per_row[operation], 1)
         if rows <= most:
             return function(arrays)
-        chunks = [function({key: array[at : at + most] for key, array in arrays.items()}) for at in range(0, rows, most)]
+        chunks = [
+            function({key: array[at : at + most] for key, array in arrays.items()})
+            for at in range(0, rows, most)
+        ]
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
 

@@ -36,14 +36,18 @@ class OnnxFunction:
         self._outputs = [node.name for node in self._session.get_outputs()]
 
     def __call__(self, inputs: Mapping[str, Array]) -> list[Array]:
-        outputs: list[Array] = self._session.run(self._outputs, dict(zip(self._inputs, inputs.values(), strict=True)))
+        outputs: list[Array] = self._session.run(
+            self._outputs, dict(zip(self._inputs, inputs.values(), strict=True))
+        )
         return outputs
 
 
 def onnx_functions(bundle: Bundle, threads: int) -> dict[str, Function]:
     parameters = unpack(bundle.files[PARAMETERS])
     return {
-        operation: OnnxFunction(bundle.files[graph_file(operation)], {name: parameters[name] for name in used}, threads)
+        operation: OnnxFunction(
+            bundle.files[graph_file(operation)], {name: parameters[name] for name in used}, threads
+        )
         for operation, used in bundle.manifest.graphs.items()
     }
 

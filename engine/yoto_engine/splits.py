@@ -28,7 +28,12 @@ class Parts:
 
 
 def split_rows(
-    split: Split, data: Table, others: Mapping[str, Table], strata: str | None, seed: int, most: tuple[int, int]
+    split: Split,
+    data: Table,
+    others: Mapping[str, Table],
+    strata: str | None,
+    seed: int,
+    most: tuple[int, int],
 ) -> Parts:
     """`most` caps the validation and test rows where the job leaves their share open."""
     rows = Rows.all(data)
@@ -114,4 +119,6 @@ def check_split(split: Split, data: Profile) -> None:
             f"split.column: {quote(column.name)} is blank in {column.missing:,} rows; fill them in or remove them"
         )
     if column.distinct < 3:
-        raise InvalidInput(f"split.column: {quote(column.name)} has {column.distinct} values; a split needs 3 or more")
+        raise InvalidInput(
+            f"split.column: {quote(column.name)} has {column.distinct} values; a split needs 3 or more"
+        )

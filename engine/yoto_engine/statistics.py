@@ -29,10 +29,14 @@ class Scores:
     metrics: Mapping[str, Statistic] = field(default_factory=dict)
 
 
-def mean(values: Tensor, counts: Tensor | None = None, then: Callable[[Tensor], Tensor] = torch.clone) -> Statistic:
+def mean(
+    values: Tensor, counts: Tensor | None = None, then: Callable[[Tensor], Tensor] = torch.clone
+) -> Statistic:
     """The mean of one value per row, each row counting `counts` times, put through `then` (a root, say)."""
     counts = torch.ones_like(values) if counts is None else counts
-    return Statistic(torch.stack([values * counts, counts], dim=1), lambda sums: then(sums[..., :1] / sums[..., 1:]))
+    return Statistic(
+        torch.stack([values * counts, counts], dim=1), lambda sums: then(sums[..., :1] / sums[..., 1:])
+    )
 
 
 def share(hits: Tensor, counts: Tensor) -> Statistic:

@@ -24,7 +24,9 @@ def check_job(spec: JobSpec, data: Profile, held_out: Mapping[str, Profile], lim
             check_type(other.column(column.name, field), column.type, field)
         if (target := config.strata(data)) is not None:
             known, found = data.column(target, field).counts, other.column(target, field).counts
-            if known and (new := [label for label in found or () if label_key(label) not in map(label_key, known)]):
+            if known and (
+                new := [label for label in found or () if label_key(label) not in map(label_key, known)]
+            ):
                 raise InvalidInput(
                     f"{field}: {quote(target)} has the class {quote(new[0])}, which the training data lacks; "
                     f"spell the classes alike ({', '.join(known)})"

@@ -54,13 +54,19 @@ class Resolution(Record):
 
 def resolve(goal: Goal, front: Front) -> Resolution:
     """The best point whose confidence bounds meet the goal's limits. The front need not be monotone."""
-    field, aim = ("maximize", goal.maximize) if goal.maximize is not None else ("minimize", goal.minimize or "")
+    field, aim = (
+        ("maximize", goal.maximize) if goal.maximize is not None else ("minimize", goal.minimize or "")
+    )
     known = {name: None for point in front.points for name in (*point.metrics, *point.losses)}
     for where, name in [(field, aim), *(("subject_to", name) for name in goal.subject_to)]:
         if name not in known:
-            raise InvalidInput(f"goal.{where}: no metric or term is called {quote(name)}; {suggest(name, known)}")
+            raise InvalidInput(
+                f"goal.{where}: no metric or term is called {quote(name)}; {suggest(name, known)}"
+            )
 
-    points = [point for point in front.points if all(_measured(point, name) for name in (aim, *goal.subject_to))]
+    points = [
+        point for point in front.points if all(_measured(point, name) for name in (aim, *goal.subject_to))
+    ]
     z = _critical_value(goal, front)
     safe = [point for point in points if not _excess(goal, point, z)]
     if not safe:
@@ -108,11 +114,15 @@ def _refusal(goal: Goal, front: Front, points: list[Point], z: float) -> str:
     offers = []
     for name, limit in goal.subject_to.items():
         low, high = _measurement(closest, name).bounds(z)
-        sides = [f"at least {low:.4g}"] * (limit.min is not None) + [f"at most {high:.4g}"] * (limit.max is not None)
+        sides = [f"at least {low:.4g}"] * (limit.min is not None) + [f"at most {high:.4g}"] * (
+            limit.max is not None
+        )
         offers.append(f"{name} {' and '.join(sides)}")
     weights = ", ".join(f"{name}={weight:g}" for name, weight in closest.weights.items())
     if any(not _excess(goal, point, 0) for point in points):
-        cause = f"{front.rows:,} held-out rows are too few to vouch for it with {goal.confidence:.0%} confidence"
+        cause = (
+            f"{front.rows:,} held-out rows are too few to vouch for it with {goal.confidence:.0%} confidence"
+        )
         fix = "loosen the limits, lower confidence, or evaluate on more rows"
     else:
         cause, fix = "no λ in the trained range meets it", "loosen the limits, or train over a wider range"

@@ -178,7 +178,9 @@ def find_label(wanted: Label, labels: list[Label], field: str) -> int:
     for spelling in _SPELLINGS[wanted] if isinstance(wanted, bool) else [label_key(wanted)]:
         if spelling in keys:
             return keys.index(spelling)
-    raise InvalidInput(f"{field}: no row has the class {quote(wanted)}; {suggest(str(wanted), map(str, labels))}")
+    raise InvalidInput(
+        f"{field}: no row has the class {quote(wanted)}; {suggest(str(wanted), map(str, labels))}"
+    )
 
 
 def _check_varies(column: Column, field: str) -> None:

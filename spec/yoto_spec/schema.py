@@ -86,9 +86,9 @@ def _path(location: tuple[str | int, ...], data: object, missing: bool) -> list[
     """The parts of a location that are keys of the data, which leaves out the tags of unions."""
     path = []
     for part in location[:-1] if missing else location:
-        if isinstance(data, dict) and part in data and data.get("kind") != part:
-            data = data[part]
-        elif isinstance(data, list) and isinstance(part, int) and part < len(data):
+        if (isinstance(data, dict) and part in data and data.get("kind") != part) or (
+            isinstance(data, list) and isinstance(part, int) and part < len(data)
+        ):
             data = data[part]
         else:
             continue

@@ -76,7 +76,9 @@ class SupervisedConfig(TaskConfig):
     def terms(self, data: Profile) -> dict[str, Term]:
         terms = {name: each.term(data, f"task.objectives.{name}") for name, each in self.objectives.items()}
         if not self.targets:
-            raise InvalidInput("task.objectives: none names a column to predict; add one, such as cross_entropy")
+            raise InvalidInput(
+                "task.objectives: none names a column to predict; add one, such as cross_entropy"
+            )
         for column, objectives in self.targets.items():
             _check_together(column, objectives)
         if self.row_weight is not None:
@@ -104,7 +106,9 @@ class SupervisedConfig(TaskConfig):
         listed = {(column := data.column(name, "task.inputs")).name: column for name in self.inputs}
         for name, column in listed.items():
             if name in targets | ignored:
-                raise InvalidInput(f"task.inputs: {quote(name)} is also predicted or ignored; list it only once")
+                raise InvalidInput(
+                    f"task.inputs: {quote(name)} is also predicted or ignored; list it only once"
+                )
             if column.type == "text":
                 raise InvalidInput(
                     f"task.inputs: {quote(name)} is free text; leave it out, or upload it with the type category"
@@ -129,7 +133,9 @@ def usable(column: Column) -> bool:
 def _check_together(column: str, objectives: dict[str, OnNumber | OnClasses]) -> None:
     kinds = {name: str(each.model_dump()["kind"]) for name, each in objectives.items()}
     if len({isinstance(each, OnNumber) for each in objectives.values()}) > 1:
-        raise InvalidInput(f"task.objectives: {quote(column)} is treated as a number and as classes; choose one")
+        raise InvalidInput(
+            f"task.objectives: {quote(column)} is treated as a number and as classes; choose one"
+        )
     for name, kind in kinds.items():
         if kind == "quantile" and len(kinds) > 1:
             raise InvalidInput(

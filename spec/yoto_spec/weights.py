@@ -41,7 +41,9 @@ class Range(Spec):
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if self.low >= self.high * (1 - 1e-4):
-            raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g}); a plain number fixes a weight")
+            raise ValueError(
+                f"low ({self.low:g}) must be below high ({self.high:g}); a plain number fixes a weight"
+            )
         if self.scale != "linear" and self.low < 1e-12:
             raise ValueError(f"a {self.scale} scale cannot start at 0; raise low, or set scale to linear")
         if self.scale == "logit" and self.high >= 1:
@@ -96,7 +98,9 @@ class WeightSpace(Record):
     sampling: Sampling = "range"
 
     @classmethod
-    def of(cls, terms: Mapping[str, Term], weights: Mapping[str, Weight], sampling: Sampling = "range") -> Self:
+    def of(
+        cls, terms: Mapping[str, Term], weights: Mapping[str, Weight], sampling: Sampling = "range"
+    ) -> Self:
         """A task's terms, with a job's weights in place of their defaults."""
         for name in weights:
             if name not in terms:
@@ -144,7 +148,9 @@ class WeightSpace(Record):
             resolved.update(dict.fromkeys(self.ranges, 0.0))
         for name, value in given.items():
             if name not in self.terms:
-                raise InvalidInput(f"weights.{name[:64]}: the model has no such term; {suggest(name, self.terms)}")
+                raise InvalidInput(
+                    f"weights.{name[:64]}: the model has no such term; {suggest(name, self.terms)}"
+                )
             if isinstance(value, float | int) or not hasattr(value, "__len__"):
                 resolved[name] = self._checked(name, value)
             elif len(value) == rows and not isinstance(value, str | bytes | Mapping):
@@ -170,7 +176,9 @@ class WeightSpace(Record):
                 f"weights.{name} is {number:.9g}, outside the trained range {trained.low:g} to {trained.high:g}; "
                 "choose a weight within it"
             )
-        raise InvalidInput(f"weights.{name} is {number:.9g}, but was fixed at {trained:g} in training; leave it out")
+        raise InvalidInput(
+            f"weights.{name} is {number:.9g}, but was fixed at {trained:g} in training; leave it out"
+        )
 
     def _check_one_hot(self, resolved: Resolved, rows: int) -> None:
         columns = (resolved[name] for name in self.ranges)
@@ -185,7 +193,9 @@ def _one_hot_weights(terms: Mapping[str, Term], weights: Mapping[str, Weight]) -
     """The terms that a job does not fix take turns: one has weight 1, and the others 0."""
     for name, weight in weights.items():
         if isinstance(weight, Range):
-            raise InvalidInput(f"weights.{name}: one_hot sampling takes no ranges; leave the term out, or fix it")
+            raise InvalidInput(
+                f"weights.{name}: one_hot sampling takes no ranges; leave the term out, or fix it"
+            )
     turns = [name for name in terms if name not in weights]
     if len(turns) < 2:
         raise InvalidInput("sampling: one_hot needs two or more terms that are left out of weights")

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from yoto_engine.film import Conditioner, Modulated
+from yoto_engine.ports import Array
 from yoto_engine.rows import Rows
 from yoto_engine.sampling import Weights
 from yoto_engine.statistics import Scores, mean
@@ -30,7 +31,7 @@ class Defaults:
 
     steps: int
     batch_size: int
-    #: Adam's rate and weight decay.
+    #: Adam's rate, and its weight decay when the job names no optimizer.
     lr: float = 2e-3
     weight_decay: float = 0.0
     #: Keep a moving average of the parameters over about this share of the run, and make that the model.
@@ -95,6 +96,10 @@ class Task(nn.Module, ABC, Generic[Config, Blueprint]):
     def scores(self, batch: Batch, weights: Weights) -> Scores:
         """The losses and any metrics, on held-out rows."""
         return Scores({name: mean(loss) for name, loss in self.losses(batch, weights).items()})
+
+    def sample_inputs(self, rows: Rows) -> Mapping[str, Array]:
+        """What the default operation would be given for these rows. The ONNX export is checked on it."""
+        return rows.inputs(next(iter(self.operations.values())).inputs)
 
     def notes(self) -> list[str]:
         """What the user should know about how their data is used."""

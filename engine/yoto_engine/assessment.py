@@ -1,0 +1,116 @@
+"""Questions about a trained model that take its data: how it does on other rows, and which λ validates best."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from yoto_engine.bundle import restore
+from yoto_engine.data.table import Table
+from yoto_engine.devices import choose_device
+from yoto_engine.front import measure_front
+from yoto_engine.rows import Rows
+from yoto_engine.sampling import Weights, survey
+from yoto_engine.scoring import chunks, count_rows, same_noise
+from yoto_engine.splits import FEWEST_ROWS, blocks
+from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.training.job import parts_of
+from yoto_spec.datasets import MOST_COUNTED, Dataset
+from yoto_spec.errors import InvalidInput, quote, suggest
+from yoto_spec.fronts import Front
+from yoto_spec.goals import Resolution
+from yoto_spec.jobs import JobSpec
+from yoto_spec.models import Bundle
+
+_DESCENT_STEPS = 25
+_STARTS = 5
+
+
+def evaluate(bundle: Bundle, data: Table, by: str | None, rivals: Iterable[JobSpec] = ()) -> dict[str, Front]:
+    """The front on a dataset, under the key `""`, and on each value of the column `by` that has rows enough.
+
+    Rows that this model's job, or one of `rivals`, trained or validated on are left out.
+    """
+    spec = bundle.manifest.spec
+    rows = _unseen(data, [spec, *rivals])
+    groups = {"": rows}
+    if by is not None:
+        column = data.profile.column(by, "by")
+        if column.type == "image" or column.distinct > MOST_COUNTED:
+            raise InvalidInput(
+                f"by: {quote(by)} has too many values; choose a column with at most {MOST_COUNTED}"
+            )
+        codes, labels = rows.labels(by)
+        slices = {str(label): rows[codes == code] for code, label in enumerate(labels)}
+        groups |= {label: part for label, part in slices.items() if len(part) >= FEWEST_ROWS}
+    task = restore(bundle).to(choose_device("auto"))
+    return {
+        label: measure_front(task, task.examples(part), blocks(spec.split, part))
+        for label, part in groups.items()
+    }
+
+
+def _unseen(data: Table, jobs: list[JobSpec]) -> Rows:
+    seen = np.zeros(data.rows, dtype=bool)
+    own_id = data.profile.id if isinstance(data.profile, Dataset) else None
+    for job in jobs:
+        if own_id == job.dataset:
+            parts = parts_of(job, data, dict.fromkeys(job.split.datasets, data))
+            seen[parts.training.index] = True
+            seen[parts.validation.index] |= "validation" not in job.split.datasets
+        seen |= own_id is not None and own_id == job.split.validation
+    if (left := np.count_nonzero(~seen)) < FEWEST_ROWS:
+        raise InvalidInput(
+            f"dataset: {left} of its rows played no part in training, and measuring takes {FEWEST_ROWS}; use a newer one"
+        )
+    return Rows.all(data)[~seen]
+
+
+def tune(bundle: Bundle, data: Table, held_out: Mapping[str, Table], loss: str | None) -> Resolution:
+    """The λ at which one term's validation loss (by default the first's) is lowest, by gradient descent on λ."""
+    manifest, space = bundle.manifest, bundle.manifest.space
+    term = next(iter(space.terms)) if loss is None else loss
+    if term not in space.terms:
+        raise InvalidInput(f"loss: the model has no term {quote(term)}; {suggest(term, space.terms)}")
+    if not space.ranges or space.sampling == "one_hot":
+        raise InvalidInput("the model has no range of weights to descend along; train it with one")
+    task = restore(bundle).to(choose_device("auto")).requires_grad_(False)
+    rows = parts_of(manifest.spec, data, held_out).validation
+    examples = task.examples(rows)
+    best = space.at(((_descend(task, examples, term) + 1) / 2).tolist())
+    (point,) = measure_front(task, examples, blocks(manifest.spec.split, rows), [best]).points
+    return Resolution(weights=point.weights, metrics=point.metrics, losses=point.losses)
+
+
+def _descend(task: Task[Any, Any], examples: Batch, term: str) -> Tensor:
+    """Positions move by the gradient's sign, in strides that halve when it turns: no rate needs choosing."""
+    points = (Weights.repeat(task.space, point, 1, task.device) for point in survey(task.space, _STARTS))
+    starts = [torch.cat(list(weights.positions.values())) for weights in points]
+    visited = [(*_slope(task, examples, term, start), start) for start in starts]
+    _, gradient, position = min(visited, key=lambda visit: visit[0])
+    stride = torch.full_like(position, 1 / (_STARTS - 1))
+    for _ in range(_DESCENT_STEPS):
+        moved = (position - stride * gradient.sign()).clamp(-1, 1)
+        if (moved - position).abs().max() < 1e-2:
+            break
+        loss, turned = _slope(task, examples, term, moved)
+        stride = torch.where(turned * gradient < 0, stride / 2, stride)
+        visited.append((loss, gradient := turned, position := moved))
+    return min(visited, key=lambda visit: visit[0])[2]
+
+
+def _slope(task: Task[Any, Any], examples: Batch, term: str, position: Tensor) -> tuple[float, Tensor]:
+    """A term's mean loss at a position, and its gradient, a chunk of rows at a time."""
+    position = position.clone().requires_grad_()
+    rows = count_rows(examples)
+    total, gradient = 0.0, torch.zeros_like(position)
+    with same_noise(task.device):
+        for _, batch in chunks(examples, task.defaults(rows).chunk, task.device):
+            weights = Weights.at(task.space, position.expand(count_rows(batch), -1))
+            loss = task.losses(batch, weights)[term].sum() / rows
+            total += loss.item()
+            if loss.requires_grad:
+                gradient += torch.autograd.grad(loss, position)[0]
+    return total, gradient

@@ -1,0 +1,115 @@
+"""A model as one ONNX file that runs without this project.
+
+It takes each input by name, as a request does, and gives the same outputs, with two differences: a date is a number
+of days since 1970, and a category must be spelt as the model's labels are, or empty for a blank.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+
+from yoto_engine.bundle import restore
+from yoto_engine.graphs import OperationModule, trace
+from yoto_engine.ports import UNSEEN, Array, is_column
+from yoto_engine.sampling import Weights
+from yoto_spec.errors import InvalidInput, quote, suggest
+from yoto_spec.models import Bundle, Operation, Port
+
+
+def export_onnx(bundle: Bundle, operation: str | None, weights: Mapping[str, float] | None) -> bytes:
+    """With `weights`, the plain network at that λ; without, each ranged term is an input `weights.<term>`."""
+    manifest = bundle.manifest
+    name = operation or next(iter(manifest.operations))
+    if name not in manifest.operations:
+        raise InvalidInput(f"operation: the model has no {quote(name)}; {suggest(name, manifest.operations)}")
+    if name not in manifest.graphs:
+        raise InvalidInput(
+            f"operation: {name} has no ONNX form, and runs only in yoto-serve; see the model's notes"
+        )
+    task, space = restore(bundle), manifest.space
+    fixed = {term: weight for term, weight in space.middle.items() if term not in space.ranges}
+    if weights is not None:
+        fixed = {term: float(np.asarray(weight).item()) for term, weight in space.resolve(weights).items()}
+        task.fold(Weights.repeat(space, fixed, 1, task.device))
+    ports = manifest.operations[name]
+    free = {f"weights.{term}": np.float32([space.middle[term]]) for term in space.terms if term not in fixed}
+    example = {port.name: _placeholder(port) for port in ports.inputs} | free
+    # An output may be called what an input is, as `image` is, which one ONNX graph does not allow.
+    outputs = [f"output.{port.name}" if port.name in example else port.name for port in ports.outputs]
+    model = trace(_ByName(OperationModule(task, name), ports, fixed), example, standalone=True)
+    _name_ports(model.graph, ports, list(example), outputs)
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
+    helper.set_model_props(model, {f"weights.{term}": repr(weight) for term, weight in fixed.items()})
+    return bytes(model.SerializeToString())
+
+
+class _ByName(nn.Module):
+    """An operation with one tensor for each input and each weight that is left free."""
+
+    def __init__(self, inner: OperationModule, ports: Operation, fixed: Mapping[str, float]):
+        super().__init__()
+        self.inner, self.ports, self.fixed = inner, ports, fixed
+        self.training = False
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        given = list(zip(self.ports.inputs, tensors, strict=False))
+        columns = [tensor.double() for port, tensor in given if is_column(port)]
+        inputs = [torch.stack(columns, dim=1)] if columns else []
+        inputs += [tensor for port, tensor in given if not is_column(port)]
+        free, ones = iter(tensors[len(given) :]), torch.ones(tensors[0].shape[0])
+        weights = [
+            ones * self.fixed[term] if term in self.fixed else next(free)
+            for term in self.inner.task.space.terms
+        ]
+        outputs = self.inner(*inputs, torch.stack(weights, dim=1))
+        return tuple(
+            (output.clamp(0, 1) * 255).round().to(torch.uint8) if port.type == "image" else output
+            for port, output in zip(self.ports.outputs, outputs, strict=True)
+        )
+
+
+def _placeholder(port: Port) -> Array:
+    kinds = {"image": np.uint8, "tensor": np.float32, "category": np.float32}
+    return np.zeros((1, *port.shape), dtype=kinds.get(port.type, np.float64))
+
+
+def _name_ports(graph: onnx.GraphProto, ports: Operation, inputs: list[str], outputs: list[str]) -> None:
+    """Put the users' names at the graph's edges, with labels in place of category indices."""
+    inner = onnx.compose.add_prefix_graph(graph, "/")  # so that no column's name can clash with one inside
+    before, after = [], []
+    for value, name, port in zip(inner.input, inputs, [*ports.inputs, *[None] * len(inputs)], strict=False):
+        if port is not None and port.type == "category":
+            labels = {"": math.nan} | {
+                str(label): float(index) for index, label in enumerate(port.labels or ())
+            }
+            table = {
+                "keys_strings": list(labels),
+                "values_floats": list(labels.values()),
+                "default_float": UNSEEN,
+            }
+            before.append(
+                helper.make_node("LabelEncoder", [name], [value.name], domain="ai.onnx.ml", **table)
+            )
+            value.type.tensor_type.elem_type = TensorProto.STRING
+        else:
+            before.append(helper.make_node("Identity", [name], [value.name]))
+        value.name = name
+    for value, name, port in zip(inner.output, outputs, ports.outputs, strict=True):
+        if port.type == "category" and port.labels:
+            classes = np.array(port.labels, dtype=object if isinstance(port.labels[0], str) else None)
+            inner.initializer.append(constant := numpy_helper.from_array(classes, f"{value.name}/labels"))
+            after.append(helper.make_node("Gather", [constant.name, value.name], [name]))
+            value.type.tensor_type.elem_type = constant.data_type
+        else:
+            after.append(helper.make_node("Identity", [value.name], [name]))
+        value.name = name
+    graph.CopyFrom(
+        helper.make_graph(
+            [*before, *inner.node, *after], "yoto", inner.input, inner.output, inner.initializer
+        )
+    )

@@ -1,0 +1,147 @@
+"""What a supervised model learns from its training rows before any gradient is taken."""
+
+from typing import Self
+
+import numpy as np
+import torch
+
+from yoto_engine.convolutions import picture_shape
+from yoto_engine.ports import Array
+from yoto_engine.rows import Rows
+from yoto_engine.tasks.supervised.features import calendar, choose_knots
+from yoto_spec.datasets import Column, Label, label_key
+from yoto_spec.errors import InvalidInput, quote
+from yoto_spec.models import Port
+from yoto_spec.objectives import Gap, OnClasses, OnNumber, find_label
+from yoto_spec.schema import Record
+from yoto_spec.tasks import SupervisedConfig, usable
+
+# A label seen fewer times than this shares one embedding with the other rare ones, and with unseen ones.
+_RARE = 5
+_MOST_CLASSES = 10_000
+
+
+class NumberTarget(Record):
+    centre: float
+    spread: float
+
+
+class ClassTarget(Record):
+    labels: list[Label]
+    #: Each class's share of the training rows.
+    priors: list[float]
+    #: The index of the class that recall and precision are about, if there is one.
+    positive: int | None
+    #: The groups of each column that a gap is measured across.
+    groups: dict[str, list[Label]]
+
+
+class Blueprint(Record):
+    config: SupervisedConfig
+    inputs: list[Port]
+    #: For each number, and each calendar feature of each date, the values between which it is interpolated.
+    knots: list[list[float]]
+    #: For each category, how many of its labels (the commonest come first) have an embedding of their own.
+    common: list[int]
+    targets: dict[str, NumberTarget | ClassTarget]
+    rows: int
+    mean_row_weight: float
+    left_out: list[str]
+
+    @classmethod
+    def draft(cls, config: SupervisedConfig, training: Rows) -> Self:
+        profile = training.table.profile
+        columns = config.input_columns(profile)
+        numbers = [training.numbers(column.name) for column in columns if column.type == "number"]
+        for column in columns:
+            if column.type == "date":
+                numbers += list(calendar(torch.from_numpy(training.numbers(column.name))[:, None]).numpy().T)
+        counted = {
+            column.name: _count_labels(column, training) for column in columns if column.type == "category"
+        }
+        left_out = [
+            each.name for each in config.candidates(profile) if config.inputs is None and not usable(each)
+        ]
+        return cls(
+            config=config,
+            inputs=[
+                _port(column, config, training, list(counted.get(column.name, ()))) for column in columns
+            ],
+            knots=[choose_knots(values) for values in numbers],
+            common=[sum(count >= _RARE for count in counts.values()) for counts in counted.values()],
+            targets={
+                name: _target(name, objectives, training) for name, objectives in config.targets.items()
+            },
+            rows=len(training),
+            mean_row_weight=float(row_weights(config, training).mean()),
+            left_out=left_out,
+        )
+
+
+def row_weights(config: SupervisedConfig, rows: Rows) -> Array:
+    if config.row_weight is None:
+        return np.ones(len(rows))
+    weights = rows.numbers(config.row_weight)
+    if len(bad := np.flatnonzero(~(weights >= 0))) or not weights.any():
+        where = (
+            f"is {weights[bad[0]]:g} in data row {rows.index[bad[0]] + 1}"
+            if len(bad)
+            else "is 0 in every row"
+        )
+        raise InvalidInput(f"task.row_weight: {quote(config.row_weight)} {where}; give each row 0 or more")
+    return weights
+
+
+def _count_labels(column: Column, training: Rows) -> dict[Label, int]:
+    codes, labels = training.labels(column.name)
+    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
+    return {labels[code]: int(counts[code]) for code in np.argsort(-counts, kind="stable") if counts[code]}
+
+
+def _port(column: Column, config: SupervisedConfig, training: Rows, labels: list[Label]) -> Port:
+    if column.type == "image":
+        return Port(name=column.name, type="image", shape=picture_shape(column, config.image_size))
+    if column.type == "category":
+        return Port(name=column.name, type="category", labels=labels, example=labels[0] if labels else None)
+    values = training.numbers(column.name)
+    typical = None if np.isnan(values).all() else float(np.nanquantile(values, 0.5, method="nearest"))
+    if column.type == "date":
+        day = None if typical is None else str(np.datetime64(int(typical), "D"))
+        return Port(name=column.name, type="date", date_order=column.date_order, example=day)
+    return Port(name=column.name, type="number", decimal=column.decimal, example=typical)
+
+
+def _target(
+    name: str, objectives: dict[str, OnNumber | OnClasses], training: Rows
+) -> NumberTarget | ClassTarget:
+    on_classes = {term: each for term, each in objectives.items() if isinstance(each, OnClasses)}
+    field = f"task.objectives.{next(iter(objectives))}.column"
+    if not on_classes:
+        values = training.numbers(name)
+        if np.isnan(values).all():
+            raise InvalidInput(f"{field}: {quote(name)} is blank in every training row; change the split")
+        return NumberTarget(centre=float(np.nanmean(values)), spread=float(np.nanstd(values)) or 1.0)
+    codes, labels = training.labels(name)
+    if len(labels) > _MOST_CLASSES:
+        raise InvalidInput(
+            f"{field}: {quote(name)} has {len(labels):,} classes; merge them to {_MOST_CLASSES:,}"
+        )
+    counts = np.bincount(codes[codes >= 0], minlength=len(labels)) + 0.5
+    gaps = [each for each in on_classes.values() if isinstance(each, Gap)]
+    return ClassTarget(
+        labels=labels,
+        priors=(counts / counts.sum()).tolist(),
+        positive=_positive(on_classes, labels, counts),
+        groups={each.group: training.labels(each.group)[1] for each in gaps},
+    )
+
+
+def _positive(objectives: dict[str, OnClasses], labels: list[Label], counts: Array) -> int | None:
+    """The class that the job names; or, of two, the one that says yes, or else the rarer."""
+    for term, objective in objectives.items():
+        if objective.positive is not None:
+            return find_label(objective.positive, labels, f"task.objectives.{term}.positive")
+    if len(labels) != 2:
+        return None
+    affirming = [index for index, label in enumerate(labels) if label_key(label) in ("1", "true", "yes", "y")]
+    return affirming[0] if affirming else int(counts.argmin())

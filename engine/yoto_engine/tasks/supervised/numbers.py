@@ -1,0 +1,122 @@
+"""The head for a target that is a number. It works on the standardised target, and reports in the user's units."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from yoto_engine.rows import Rows
+from yoto_engine.sampling import Weights
+from yoto_engine.statistics import Statistic, mean, share
+from yoto_engine.tasks.supervised.blueprint import NumberTarget
+from yoto_engine.tasks.task import Batch
+from yoto_spec.models import Port
+from yoto_spec.objectives import OnNumber, Quantile
+
+# The quantile curve bends at these distances from the median, in logit(q), and runs straight on past the last.
+_BENDS = (0.0, 0.75, 1.5, 2.25, 3.0, 4.0, 5.0, 14.0)
+
+_LOSSES = {
+    "squared_error": torch.square,
+    "absolute_error": torch.abs,
+    "under": torch.relu,
+    "over": lambda shortfall: torch.relu(-shortfall),
+}
+
+
+class NumberHead(nn.Module):
+    """With `under` and `over` at weights u and o, the best prediction is the quantile u / (u + o).
+
+    So the network gives a whole rising quantile curve, and λ only picks the point on it. Quantiles cannot cross.
+    """
+
+    starts: Tensor
+    lengths: Tensor
+    signs: Tensor
+
+    def __init__(self, column: str, objectives: Mapping[str, OnNumber], target: NumberTarget):
+        super().__init__()
+        self.column = column
+        self.kinds = {term: objective.kind for term, objective in objectives.items()}
+        self.target = target
+        self.lower_bound = next(
+            (each.lower_bound for each in objectives.values() if isinstance(each, Quantile)), None
+        )
+        self.is_curve = not {"under", "over", "quantile"}.isdisjoint(self.kinds.values())
+        #: Whether the head alone follows its terms' weights, with no help from FiLM.
+        self.follows_weights = "squared_error" not in self.kinds.values() or len(self.kinds) == 1
+        self.ports = [Port(name=column, type="number")]
+        bends = torch.tensor(_BENDS)
+        self.register_buffer("starts", bends[:-1].repeat(2), persistent=False)
+        self.register_buffer("lengths", bends.diff().repeat(2), persistent=False)
+        self.register_buffer(
+            "signs", torch.tensor([1.0, -1.0]).repeat_interleave(len(bends) - 1), persistent=False
+        )
+        self.width = 1 + len(self.signs) * self.is_curve
+
+    def examples(self, rows: Rows) -> tuple[dict[str, Tensor], Tensor]:
+        """What the losses read, and which rows have a target."""
+        values = torch.from_numpy(rows.read(self.ports[0]))
+        return {
+            "target": ((values - self.target.centre) / self.target.spread).nan_to_num().float()
+        }, ~values.isnan()
+
+    def losses(self, outputs: Tensor, batch: Batch, weights: Weights) -> dict[str, Tensor]:
+        losses = self._row_losses(batch["target"] - self._predict(outputs, weights), weights)
+        return {term: loss * batch["count"] for term, loss in losses.items()}
+
+    def scores(self, outputs: Tensor, batch: Batch, weights: Weights) -> tuple[dict[str, Statistic], ...]:
+        prediction, count, spread = self._predict(outputs, weights), batch["count"], self.target.spread
+        if self.lower_bound is not None:
+            prediction = prediction.clamp_min((self.lower_bound - self.target.centre) / spread)
+        shortfall = batch["target"] - prediction
+        error = shortfall.double() * spread
+        metrics = {
+            "rmse": mean(error.square(), count, then=torch.sqrt),
+            "mae": mean(error.abs(), count),
+            "coverage": share(shortfall <= 1e-6, count),
+            "shortfall": mean(error.relu(), count),
+            "excess": mean((-error).relu(), count),
+        }
+        return {
+            term: mean(loss, count) for term, loss in self._row_losses(shortfall, weights).items()
+        }, metrics
+
+    def answer(self, outputs: Tensor, weights: Weights) -> dict[str, Tensor]:
+        prediction = self._predict(outputs, weights).double()
+        # As tensors, because the exporter would round Python numbers to float32.
+        prediction = prediction * prediction.new_tensor(self.target.spread) + prediction.new_tensor(
+            self.target.centre
+        )
+        if self.lower_bound is not None:
+            prediction = prediction.maximum(prediction.new_tensor(self.lower_bound))
+        return {self.column: prediction}
+
+    def _row_losses(self, shortfall: Tensor, weights: Weights) -> dict[str, Tensor]:
+        return {
+            term: shortfall * weights[term] + (-shortfall).relu()
+            if kind == "quantile"
+            else _LOSSES[kind](shortfall)
+            for term, kind in self.kinds.items()
+        }
+
+    def _predict(self, outputs: Tensor, weights: Weights) -> Tensor:
+        if not self.is_curve:
+            return outputs[:, 0]
+        travelled = (
+            (self._logit_level(weights)[:, None] * self.signs - self.starts).relu().minimum(self.lengths)
+        )
+        slopes = nn.functional.softplus(outputs[:, 1:] - 1)
+        return outputs[:, 0] + (slopes * (travelled * self.signs)).sum(1)
+
+    def _logit_level(self, weights: Weights) -> Tensor:
+        """ln(cost of falling short / cost of overshooting)."""
+        short, excess = [], []
+        for term, kind in self.kinds.items():
+            if kind == "quantile":
+                return weights[term].logit()
+            short += [weights[term]] * (kind in ("under", "absolute_error"))
+            excess += [weights[term]] * (kind in ("over", "absolute_error"))
+        if not short or not excess:
+            return torch.zeros_like(weights[term])
+        return (sum(short, 1e-12) / sum(excess, 1e-12)).log()

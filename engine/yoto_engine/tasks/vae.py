@@ -1,0 +1,115 @@
+"""A β-VAE (Higgins et al., 2017) for every β at once: from sharp reconstructions to a smooth latent space."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
+
+from yoto_engine.convolutions import Downward, Shape, Upward, picture_shape, pyramid, to_unit
+from yoto_engine.film import Code, Conditioner, Modulated
+from yoto_engine.ports import Array
+from yoto_engine.rows import Rows
+from yoto_engine.sampling import Weights
+from yoto_engine.statistics import Scores, mean
+from yoto_engine.tasks.task import Batch, Defaults, Task
+from yoto_spec.models import Operation, Port
+from yoto_spec.schema import Record
+from yoto_spec.tasks import VaeConfig
+from yoto_spec.weights import WeightSpace
+
+# The reconstruction term is the negative log-likelihood under Gaussian pixel noise of 0.1: 1 / (2 · 0.1²).
+_PRECISION = 50.0
+
+
+class VaeBlueprint(Record):
+    column: str
+    shape: Shape
+    width: int
+    latent: int
+
+
+class Vae(Task[VaeConfig, VaeBlueprint]):
+    config_type = VaeConfig
+    blueprint_type = VaeBlueprint
+    replayable = True
+    bfloat16 = True
+
+    @classmethod
+    def draft(cls, config: VaeConfig, training: Rows) -> VaeBlueprint:
+        (column,) = config.columns(training.table.profile)
+        shape = picture_shape(column, config.image_size)
+        return VaeBlueprint(column=column.name, shape=shape, width=config.width, latent=config.latent)
+
+    def __init__(self, blueprint: VaeBlueprint, space: WeightSpace):
+        super().__init__(blueprint, space)
+        levels = pyramid(blueprint.shape, blueprint.width)
+        self.conditioner = Conditioner(space.ranges, damping=0.1)
+        self.encoder = Downward(levels, self.conditioner)
+        self.to_posterior = Modulated(nn.Linear(self.encoder.width, 2 * blueprint.latent), self.conditioner)
+        self.from_latent = Modulated(nn.Linear(blueprint.latent, self.encoder.width), self.conditioner)
+        self.decoder = Upward(levels, self.conditioner)
+        image = [Port(name="image", type="image", shape=blueprint.shape)]
+        latent = [Port(name="latent", type="tensor", shape=(blueprint.latent,))]
+        self.operations = {
+            "reconstruct": Operation(inputs=image, outputs=image),
+            "encode": Operation(inputs=image, outputs=latent),
+            "decode": Operation(inputs=latent, outputs=image),
+        }
+
+    def defaults(self, rows: int) -> Defaults:
+        return Defaults(steps=min(max(rows // 8, 500), 4000), batch_size=64, lr=4e-3)
+
+    def examples(self, rows: Rows) -> Batch:
+        return {name: torch.from_numpy(array) for name, array in self.sample_inputs(rows).items()}
+
+    def sample_inputs(self, rows: Rows) -> dict[str, Array]:
+        return {
+            "image": rows.read(Port(name=self.blueprint.column, type="image", shape=self.blueprint.shape))
+        }
+
+    def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
+        pictures, code = to_unit(batch["image"]), self.conditioner(weights)
+        return self._losses(pictures, *self._encode(pictures, weights, code), code)
+
+    def scores(self, batch: Batch, weights: Weights) -> Scores:
+        pictures, code = to_unit(batch["image"]), self.conditioner(weights)
+        centre, log_variance = self._encode(pictures, weights, code)
+        losses = self._losses(pictures, centre, log_variance, code)
+        # The metrics are those of `reconstruct`, which decodes the posterior's mean and adds no noise.
+        error = (self._decode(centre, code) - pictures).square().mean((1, 2, 3))
+        metrics = {"rmse": mean(error, then=torch.sqrt), "psnr": mean(-10 * error.clamp_min(1e-10).log10())}
+        return Scores({name: mean(loss) for name, loss in losses.items()}, metrics)
+
+    def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
+        code = self.conditioner(weights)
+        latent = (
+            inputs["latent"]
+            if operation == "decode"
+            else self._encode(to_unit(inputs["image"]), weights, code)[0]
+        )
+        if operation == "encode":
+            return {"latent": latent}
+        return {"image": self._decode(latent, code).permute(0, 2, 3, 1)}
+
+    def _losses(
+        self, pictures: Tensor, centre: Tensor, log_variance: Tensor, code: Code
+    ) -> dict[str, Tensor]:
+        latent = centre + torch.randn_like(centre) * (log_variance / 2).exp()
+        return {
+            "reconstruction": _PRECISION * (self._decode(latent, code) - pictures).square().sum((1, 2, 3)),
+            "kl": (centre.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2,
+        }
+
+    def _encode(self, pictures: Tensor, weights: Weights, code: Code) -> tuple[Tensor, Tensor]:
+        """The posterior's mean and log-variance.
+
+        In a linear VAE a latent's variance grows in proportion to β until it reaches the prior's, while its mean
+        shrinks to keep the total at 1. The network starts from that and learns only the difference.
+        """
+        signal, noise = self.to_posterior(self.encoder(pictures, code), code).float().chunk(2, dim=1)
+        beta = weights["kl"].clamp_min(1e-6) / weights["reconstruction"].clamp_min(1e-6)
+        noise = noise + beta.log()[:, None] - 4
+        return signal * (logsigmoid(-noise) / 2).exp(), logsigmoid(noise)
+
+    def _decode(self, latent: Tensor, code: Code) -> Tensor:
+        logits: Tensor = self.decoder(self.from_latent(latent, code), code)
+        return logits.float().sigmoid()

@@ -1,0 +1,38 @@
+"""Keeping one end of the range from owning the shared parameters."""
+
+import torch
+from torch import Tensor, nn
+
+_KNOTS = 9
+_DECAY = 0.98
+
+
+class Balancer(nn.Module):
+    """A running estimate of how large each term's loss is along each range.
+
+    Dividing an example's weighted loss by its typical size leaves what is best at any one λ as it was.
+    """
+
+    knots: Tensor
+    sums: Tensor
+
+    def __init__(self, ranges: int, terms: int):
+        super().__init__()
+        self.register_buffer("knots", torch.linspace(-1, 1, _KNOTS), persistent=False)
+        # For each knot of each range: the decayed sum of each term's size, and last that of the examples counted.
+        self.register_buffer("sums", torch.zeros(ranges * _KNOTS, terms + 1))
+
+    @torch.no_grad()
+    def typical(self, positions: Tensor, losses: Tensor, factors: Tensor) -> Tensor:
+        """Take in a batch, and give each example's typical weighted loss: positive, whatever the losses' signs."""
+        nearness = (
+            torch.rsub((positions[:, :, None] - self.knots).abs_(), 1, alpha=(_KNOTS - 1) / 2)
+            .relu_()
+            .flatten(1)
+        )
+        # The small constant keeps the sums of knots that go unvisited from decaying into slow subnormal numbers.
+        self.sums.addmm_(nearness.T, nn.functional.pad(losses.abs(), (0, 1), value=1.0), beta=_DECAY).add_(
+            1e-20
+        )
+        nearby = nearness @ self.sums
+        return ((nearby[:, :-1] * factors).sum(1) / nearby[:, -1]).clamp_min_(1e-8)

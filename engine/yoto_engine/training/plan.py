@@ -1,0 +1,97 @@
+"""A job's settings with the task's defaults filled in."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+from yoto_engine.tasks.task import Defaults
+from yoto_spec.jobs import EarlyStopping, Training
+from yoto_spec.optimizers import AdamConfig, OptimizerConfig
+from yoto_spec.schedules import ConstantConfig, CosineConfig, ScheduleConfig
+
+_OVERSHOOT = 0.15
+_WARMUP_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: int
+    batch_size: int
+    optimizer: OptimizerConfig
+    #: `None` until a search has found it.
+    lr: float | None
+    schedule: ScheduleConfig
+    validate_every: int
+    early_stopping: EarlyStopping | None
+    keep_best: bool
+    average_over: float
+    balanced: bool
+    overshoot: float
+    #: The steps at which the ranges start to open, and are fully open.
+    opening: tuple[float, float]
+    chunk: int
+    seed: int
+    checkpoint_every: int | None
+    #: Steps of the same run that other loops take: the training before pruning, and the fine-tuning after it.
+    steps_before: int = 0
+    steps_after: int = 0
+    report_seconds: float = 0.5
+
+    @classmethod
+    def of(cls, job: Training, defaults: Defaults, rows: int) -> Self:
+        batch_size = min(job.batch_size or defaults.batch_size, rows)
+        asked = job.steps or (job.epochs and math.ceil(job.epochs * (rows // batch_size)))
+        steps = int(asked or defaults.steps)
+        optimizer = job.optimizer or AdamConfig(weight_decay=defaults.weight_decay)
+        lr = defaults.lr if optimizer.lr is None and isinstance(optimizer, AdamConfig) else optimizer.lr
+        schedule = job.schedule or default_schedule(optimizer, steps)
+        stops = EarlyStopping(patience=defaults.patience) if defaults.patience and not asked else None
+        full = job.recipe == "full"
+        return cls(
+            steps=steps,
+            batch_size=batch_size,
+            optimizer=optimizer,
+            lr=schedule.lr or (lr if isinstance(lr, float) else None),
+            schedule=schedule,
+            validate_every=job.validate_every or max(steps // defaults.validations, 1),
+            early_stopping=job.early_stopping or stops,
+            keep_best=job.keep == "best",
+            average_over=defaults.average_over,
+            balanced=full,
+            overshoot=_OVERSHOOT * full,
+            opening=(defaults.opening[0] * steps * full, defaults.opening[1] * steps * full),
+            chunk=defaults.chunk,
+            seed=job.seed,
+            checkpoint_every=job.checkpoint_every,
+            steps_after=0
+            if job.prune is None
+            else steps // 2
+            if job.prune.finetune_steps is None
+            else job.prune.finetune_steps,
+        )
+
+    @property
+    def all_steps(self) -> int:
+        return self.steps_before + self.steps + self.steps_after
+
+    def trial(self, steps: int) -> Self:
+        """A short run to judge a rate by, which reports every step."""
+        return replace(self._over(steps), validate_every=steps, checkpoint_every=None, report_seconds=0)
+
+    def fine_tuning(self) -> Self:
+        return replace(self._over(self.steps_after), steps_before=self.steps, seed=self.seed + 1)
+
+    def _over(self, steps: int) -> Self:
+        """The plan for another length, with the ranges fully open and a schedule that fits."""
+        schedule = default_schedule(self.optimizer, steps)
+        return replace(
+            self, steps=steps, steps_after=0, schedule=schedule, opening=(0, 0), early_stopping=None
+        )
+
+    def openness(self, step: int) -> float:
+        start, end = self.opening
+        return 1.0 if step >= end else max(step - start, 0) / (end - start)
+
+
+def default_schedule(optimizer: OptimizerConfig, steps: int) -> ScheduleConfig:
+    return ConstantConfig() if optimizer.constant_rate else CosineConfig(warmup=int(_WARMUP_SHARE * steps))

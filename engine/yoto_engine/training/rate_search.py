@@ -1,0 +1,80 @@
+"""Finding a learning rate: short trials from one starting point."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from yoto_engine.scoring import Validation, same_noise
+from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.training.hosts import Unattended
+from yoto_engine.training.loop import Diverged, Loop
+from yoto_engine.training.plan import Plan
+from yoto_spec.errors import TrainingFailed
+from yoto_spec.progress import Host, Progress, RateSearch, Trial
+
+_FACTOR = 3.0
+_TRIALS = 5
+_SHARE_PER_TRIAL = 0.04
+_FEWEST_STEPS = 10
+# Past the budget the search goes on only while every rate diverges, and such trials end at once.
+_MOST_TRIALS = 16
+
+
+class _Trial(Unattended):
+    """Keeps a trial's reports out of the job's, but stops when the job must."""
+
+    def __init__(self, host: Host):
+        super().__init__()
+        self.host = host
+
+    def should_stop(self) -> bool:
+        return self.host.should_stop()
+
+
+def search_rate(
+    task: Task[Any, Any], plan: Plan, examples: Batch, validation: Validation, host: Host
+) -> RateSearch:
+    """Walk from the rule's typical rate towards lower validation loss. The task is left as it was found."""
+    start = {name: tensor.clone() for name, tensor in task.state_dict().items()}
+    steps = max(int(plan.steps * _SHARE_PER_TRIAL), _FEWEST_STEPS)
+    short = plan.trial(steps)
+
+    def trial(lr: float) -> Trial:
+        own = _Trial(host)
+        try:
+            with same_noise(task.device, plan.seed):
+                loss = Loop(task, replace(short, lr=lr), examples, validation, own, {}).run()
+        except Diverged:
+            loss = None
+        task.load_state_dict(start)
+        losses = [list(report.losses.values()) for report in own.reports if isinstance(report, Progress)]
+        curve = [float(np.dot(validation.factors.mean(0).tolist(), terms)) for terms in losses]
+        return Trial(lr=lr, curve=curve, loss=None if loss is None or validation.is_hopeless(loss) else loss)
+
+    trials: dict[int, Trial] = {}
+    rung: int | None = 0
+    while rung is not None:
+        trials[rung] = trial(float(f"{plan.optimizer.typical_lr * _FACTOR**rung:.3g}"))
+        rung = _next_rung({rung: each.loss for rung, each in trials.items()})
+    sound = {each.lr: each.loss for each in trials.values() if each.loss is not None}
+    if not sound:
+        raise TrainingFailed(
+            f"training diverged at every rate down to {trials[min(trials)].lr:g}; check the data for extreme values"
+        )
+    return RateSearch(trials=[trials[rung] for rung in sorted(trials)], chosen=_choose(sound))
+
+
+def _next_rung(losses: dict[int, float | None]) -> int | None:
+    sound = {rung: loss for rung, loss in losses.items() if loss is not None}
+    if not sound:
+        return min(losses) - 1 if len(losses) < _MOST_TRIALS else None
+    best = min(sound, key=sound.__getitem__)
+    untried = [rung for rung in (best + 1, best - 1) if rung not in losses]
+    return untried[0] if untried and len(sound) < _TRIALS else None
+
+
+def _choose(losses: dict[float, float]) -> float:
+    """A short trial favours a higher rate than a long run can bear, so go below the trials' best."""
+    return float(f"{min(losses, key=losses.__getitem__) / float(os.environ.get('X_BACK', 3)):.3g}")

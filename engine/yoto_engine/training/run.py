@@ -1,0 +1,74 @@
+"""A whole run: find a rate if need be, train, and prune if asked; from the start or from a checkpoint."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from yoto_engine.sampling import Weights
+from yoto_engine.scoring import Validation, count_rows
+from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.training.batches import place
+from yoto_engine.training.checkpoint import Checkpoint
+from yoto_engine.training.loop import Diverged, Loop
+from yoto_engine.training.plan import Plan
+from yoto_engine.training.pruning import prune
+from yoto_engine.training.rate_search import search_rate
+from yoto_spec.errors import InvalidInput
+from yoto_spec.jobs import Training
+from yoto_spec.progress import Host, Started
+
+
+def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, host: Host) -> float:
+    """Train a task in place, and return its validation loss."""
+    rows = count_rows(training)
+    plan = Plan.of(job, task.defaults(rows), rows)
+    training = place(training, task.device)
+    _check_losses(task, training)
+    validation = Validation(task, place(held_out, task.device), plan.chunk)
+    checkpoint = Checkpoint.first_whole(host.checkpoints())
+    resumed_from = checkpoint.place.step if checkpoint else None
+    host.report(Started(steps=plan.all_steps, device=task.device.type, resumed_from=resumed_from))
+
+    lr = checkpoint.place.lr if checkpoint else plan.lr
+    if lr is None:
+        host.report(search := search_rate(task, plan, training, validation, host))
+        lr = search.chosen
+    plan = replace(plan, lr=lr)
+
+    def train(stage: Plan, masks: dict[str, torch.Tensor]) -> float:
+        loop = Loop(task, stage, training, validation, host, masks)
+        if checkpoint and checkpoint.place.pruned == bool(masks):
+            loop.resume(checkpoint)
+        return loop.run()
+
+    if not (checkpoint and checkpoint.place.pruned):
+        loss = train(plan, {})
+        if validation.is_hopeless(loss):
+            raise Diverged(
+                plan.steps, validation.worst_term(validation.losses()), "ended far above its start", lr
+            )
+    if job.prune is not None:
+        # A checkpoint from the fine-tuning brings its own parameters and masks, which replace these.
+        masks = prune(task, job.prune)
+        loss = (
+            train(plan.fine_tuning(), masks) if plan.steps_after else validation.overall(validation.losses())
+        )
+    return loss
+
+
+@torch.no_grad()
+def _check_losses(task: Task[Any, Any], examples: Batch) -> None:
+    """A loss that was already averaged over its batch would train without complaint, and λ would do nothing."""
+    batch = {name: tensor[:3].to(task.device) for name, tensor in examples.items()}
+    rows = count_rows(batch)
+    losses = task.eval().losses(batch, Weights.repeat(task.space, task.space.middle, rows, task.device))
+    for term in task.space.terms:
+        if term not in losses:
+            raise InvalidInput(f"the task gives no loss for its term {term}; return one under that name")
+        if (shape := tuple(losses[term].shape)) != (rows,):
+            fix = "do not average over the batch (reduction='none')" if not shape else "reduce the other axes"
+            raise InvalidInput(
+                f"the loss {term} has shape {list(shape)} for {rows} examples, and needs one value each; {fix}, "
+                "as in loss.flatten(1).mean(1)"
+            )

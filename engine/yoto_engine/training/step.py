@@ -1,0 +1,115 @@
+"""One training step: draw λ, weigh and balance the losses, update the parameters.
+
+It reads nothing back from the device, so the host never waits for it, and a CUDA graph can replay it.
+"""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from yoto_engine.optim import build
+from yoto_engine.sampling import Sampler, Weights
+from yoto_engine.scoring import count_rows, same_noise
+from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.training.balancing import Balancer
+from yoto_engine.training.plan import Plan
+
+
+class Step:
+    def __init__(
+        self,
+        task: Task[Any, Any],
+        plan: Plan,
+        lr: float,
+        batch: Batch,
+        ceiling: float,
+        masks: Mapping[str, Tensor],
+    ):
+        """`batch` is refilled in place between steps. A loss above `ceiling` has diverged. `masks` hold zeros."""
+        device, space = task.device, task.space
+        self.task = task
+        self.batch = batch
+        self.ceiling = ceiling
+        on_gpu = device.type == "cuda"
+        self.rule = build(plan.optimizer, task.named_parameters(), lr, capturable=on_gpu and task.replayable)
+        self.replayable = on_gpu and task.replayable and self.rule.replayable
+        self.bfloat16 = (
+            on_gpu and task.bfloat16 and self.rule.replayable and torch.cuda.is_bf16_supported(False)
+        )
+        self.sampler = Sampler(space, device, plan.overshoot, task.rows_per_draw)
+        self.balancer = (
+            Balancer(len(space.ranges), len(space.terms)).to(device)
+            if plan.balanced and space.ranges
+            else None
+        )
+        self.masks = dict(masks)
+        self._masked = [task.get_parameter(name).detach() for name in masks]
+        self._parameters = [parameter.detach() for parameter in task.parameters()]
+        self.averages = [parameter.clone() for parameter in self._parameters if plan.average_over]
+        #: How far each step moves the averages towards the parameters.
+        self.averaging = torch.ones((), device=device)
+        #: Each term's batch means, summed since the host last cleared them.
+        self.totals = torch.zeros(len(space.terms), device=device)
+        self._sound = torch.ones(len(space.terms), dtype=torch.bool, device=device)
+        #: For each term, how many steps went by before it first diverged.
+        self.sound_steps = torch.zeros(len(space.terms), dtype=torch.int64, device=device)
+
+    def __call__(self) -> None:
+        space = self.task.space
+        positions = self.sampler.draw(count_rows(self.batch))
+        weights = Weights.at(space, positions)
+        factors = torch.stack(
+            [
+                torch.ones_like(weights[name]) if term.level else weights[name]
+                for name, term in space.terms.items()
+            ],
+            1,
+        )
+        # A rule that evaluates the loss several times needs the same noise and the same balance each time.
+        seed = None if self.rule.replayable else int(torch.randint(2**62, ()))
+        coefficients: list[Tensor] = []
+
+        def loss() -> Tensor:
+            with nullcontext() if seed is None else same_noise(self.task.device, seed):
+                losses = self._losses(weights)
+            if not coefficients:
+                coefficients.append(self._take_in(positions, losses.detach(), factors))
+            return (losses * coefficients[0]).sum()
+
+        self.rule.minimize(loss)
+        if self._masked:
+            torch._foreach_mul_(self._masked, list(self.masks.values()))
+        if self.averages:
+            torch._foreach_lerp_(self.averages, self._parameters, [self.averaging] * len(self.averages))
+
+    def _losses(self, weights: Weights) -> Tensor:
+        # Autocast's cache of cast weights would outlive a graph's capture.
+        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if self.bfloat16 else nullcontext():
+            losses = self.task.losses(self.batch, weights)
+        return torch.stack([losses[name].float() for name in self.task.space.terms], dim=1)
+
+    def _take_in(self, positions: Tensor, losses: Tensor, factors: Tensor) -> Tensor:
+        """Keep the books on a batch's losses, and give what each is multiplied by in the mean that is minimised."""
+        self.totals += losses.mean(0)
+        coefficients = factors / len(factors)
+        self._sound &= (losses * coefficients).sum(0).abs() < self.ceiling  # NaN fails this too
+        self.sound_steps += self._sound
+        if self.balancer is None:
+            return coefficients
+        return coefficients / self.balancer.typical(positions, losses, factors)[:, None]
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that carries over from step to step, by reference."""
+        groups: dict[str, Mapping[str, Tensor]] = {
+            "task": self.task.state_dict(),
+            "rule": self.rule.tensors(),
+            "balancer": self.balancer.state_dict() if self.balancer else {},
+            "average": {str(index): tensor for index, tensor in enumerate(self.averages)},
+            "mask": self.masks,
+        }
+        return {
+            f"{group}/{name}": tensor for group, tensors in groups.items() for name, tensor in tensors.items()
+        }
