@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from typing import Literal
+from unicodedata import normalize
 
 from pydantic import Field
 
@@ -10,6 +11,7 @@ from yoto_spec.schema import Record, Spec, Stored
 
 ColumnType = Literal["number", "category", "date", "text", "image"]
 Decimal = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy"]
 Label = bool | int | float | str
 
 #: A column with at most this many distinct values lists them in its profile.
@@ -20,7 +22,13 @@ def label_key(value: Label) -> str:
     """What makes two labels, or two column names, the same: `" Male"` is `"male"`, and `7.0` is `"7"`."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return str(value).strip().casefold()
+    text = str(value)
+    text = (text if text.isascii() else normalize("NFKC", text)).strip().casefold()
+    if "." in text:
+        whole, _, fraction = text.partition(".")
+        if fraction and not fraction.strip("0") and whole.removeprefix("-").isdecimal():
+            return whole
+    return text
 
 
 class ReadOptions(Spec):
@@ -29,18 +37,21 @@ class ReadOptions(Spec):
     types: dict[str, ColumnType] = {}
     separator: str | None = Field(default=None, min_length=1, max_length=1)
     decimal: Decimal | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: DateOrder | None = None
     encoding: str | None = None
     sheet: str | None = None
     header_row: int | None = Field(default=None, ge=1)
     #: Column names for a file that has no header.
     columns: list[str] | None = None
+    #: Words such as `NA` or `null` that are real values wherever a category has them.
+    not_missing: list[str] = []
 
 
 class Column(Record):
     name: str
     type: ColumnType
     missing: int = 0
+    #: Exact for all but very many values, and then an estimate.
     distinct: int = 0
     #: Rows per value, for a number or category column with few values.
     counts: dict[str, int] | None = None
@@ -48,7 +59,7 @@ class Column(Record):
     identifier: bool = False
     #: How the file spelt numbers and dates, so that a request's text is read the same way.
     decimal: Decimal = "."
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: DateOrder | None = None
     #: The median height and width of the pictures, and their channels (1 if all are grey, else 3).
     image_shape: tuple[int, int, int] | None = None
 

@@ -1,0 +1,147 @@
+"""How one value is read, whether a request or a file carries it.
+
+The patterns keep to what Python and RE2 both accept, so that `vectors` can run them over whole columns.
+"""
+
+import math
+import numbers
+import re
+from calendar import timegm
+from datetime import datetime, timedelta
+
+from yoto_spec.datasets import DateOrder, Decimal
+from yoto_spec.errors import quote
+
+PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
+BLANKS = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
+MICROSECONDS_PER_DAY = 86_400_000_000
+CURRENCIES = "$€£¥₹"
+
+
+def _number_pattern(point: str, thousands: str) -> str:
+    gap = f"[{thousands}' ’\u00a0\u2009\u202f]"
+    grouped = rf"[1-9]\d{{0,2}}(?:{gap}\d{{3}})+|[1-9]\d?(?:{gap}\d\d)+{gap}\d{{3}}"  # 1,234,567 or 12,34,567
+    digits = rf"(?:(?:\d+|{grouped})(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][-+]?\d+)?"
+    before, after = f"(?:[{CURRENCIES}] ?)?", f"(?:[ \u00a0\u202f]?[{CURRENCIES}%])?"
+    return (
+        rf"^(?:(?:[-+−]?{before}|{before}[-−]){digits}{after}|{before}\({before}{digits}{after}\)|{digits}-)$"
+    )
+
+
+NUMBER: dict[Decimal, str] = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_NUMBER = {decimal: re.compile(pattern, re.ASCII).match for decimal, pattern in NUMBER.items()}
+_ORNAMENTS = f"' ’\u00a0\u2009\u202f{CURRENCIES}%()"
+_BARE = {".": str.maketrans("−", "-", _ORNAMENTS + ","), ",": str.maketrans("−,", "-.", _ORNAMENTS + ".")}
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+_DAY = r"(\d\d?)(?:st|nd|rd|th|\.)?"
+#: Each spelling of a day, after the order of its parts; `?` marks those that `date_order` settles.
+_DAYS = [
+    ("ymd", r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)"),
+    ("???", r"(\d\d?)[-/](\d\d?)[-/](\d{4}|\d\d)"),
+    ("dmy", r"(\d\d?)\. ?(\d\d?)\. ?(\d{4})"),
+    ("dmy", r"(\d\d)\.(\d\d)\.(\d\d)"),
+    ("dmy", rf"{_DAY}[- /]?{_MONTH},?[- /]?(\d{{4}}|\d\d)"),
+    ("mdy", rf"{_MONTH}[- ]{_DAY},?[- ](\d{{4}}|\d\d)"),
+    ("ymd", r"(\d{4})年(\d\d?)月(\d\d?)日"),
+    ("ymd", r"(19\d\d|20\d\d)(0\d|1[0-2])([0-3]\d)"),
+    ("ymd", r"(19\d\d|20\d\d)-(0\d|1[0-2])()"),
+    ("mdy", rf"{_MONTH}[- ]()(\d{{4}})"),
+]
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_CLOCK = r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?" + "[ \u202f]?([ap]m)?"
+_TIME = rf"(?:(?:t|,? +){_CLOCK} ?(?:z|utc|gmt)?(?:([-+])([01]\d)(?::?([0-5]\d))?)?)?"
+DATE = rf"(?i)^{_WEEKDAY}(?:{'|'.join(day for _, day in _DAYS)}){_TIME}$"
+_DATE = re.compile(DATE, re.ASCII).match
+
+
+def is_blank(text: str) -> bool:
+    """Whether text stands for a missing value."""
+    return text.strip(PADDING).lower() in BLANKS
+
+
+def read_number(value: object, decimal: Decimal = ".") -> float:
+    """A finite number, or NaN for a blank. As in a spreadsheet, `12%` is 0.12 and `(5)` is −5."""
+    if isinstance(value, str):
+        number = _spelt_number(value.strip(PADDING), decimal)
+    elif value is None:
+        return math.nan
+    elif isinstance(value, (float, int, numbers.Number)):
+        try:
+            number = float(value)  # type: ignore[arg-type]
+        except (OverflowError, TypeError):
+            raise ValueError("the number is out of range; give a finite one or a blank") from None
+    else:
+        raise ValueError(f"{quote(value)} is not a number; give a number or a blank")
+    if math.isinf(number):
+        raise ValueError(f"{quote(value)} is infinite; give a finite number or a blank")
+    return number
+
+
+def _spelt_number(text: str, decimal: Decimal) -> float:
+    if _NUMBER[decimal](text):
+        bare = text.translate(_BARE[decimal])
+        number = -float(bare.removesuffix("-")) if text[-1] in ")-" else float(bare)
+        return number / 100 if "%" in text else number
+    if is_blank(text):
+        return math.nan
+    if is_infinite(text):
+        return math.inf
+    if _NUMBER["," if decimal == "." else "."](text):
+        raise ValueError(
+            f"{quote(text)} is not a number with the decimal mark {decimal!r}; write it with that"
+        )
+    raise ValueError(f"{quote(text)} is not a number; give a number or a blank")
+
+
+def is_infinite(text: str) -> bool:
+    return text.lower().lstrip("+-−") in ("inf", "infinity", "∞")
+
+
+def read_date(value: object, date_order: DateOrder | None = None) -> float:
+    """Days since 1970-01-01, or NaN for a blank. A time with a zone is moved to UTC."""
+    text = "" if value is None else str(value).strip(PADDING)
+    if not (match := _DATE(text)):
+        if is_blank(text):
+            return math.nan
+        raise ValueError(f"{quote(value)} is not a date; write it like 2024-01-31")
+    groups = match.groups()
+    at = next(at for at in range(0, 3 * len(_DAYS), 3) if groups[at])
+    order, parts = _DAYS[at // 3][0], groups[at : at + 3]
+    if order == "???":
+        first, second = int(parts[0]), int(parts[1])
+        if not date_order and first != second and max(first, second) <= 12:
+            raise ValueError(f"{quote(text)} may have the day or the month first; write it like 2024-01-31")
+        order = date_order or ("dmy" if first > 12 else "mdy")
+    try:
+        microseconds = _microseconds(*(parts[order.index(part)] for part in "ymd"), *groups[-8:])
+    except ValueError:
+        spelling = "-".join({"y": "year", "m": "month", "d": "day"}[part] for part in order)
+        raise ValueError(f"{quote(text)} is no {spelling} date; write it like 2024-01-31") from None
+    return float(microseconds) / MICROSECONDS_PER_DAY
+
+
+def _microseconds(year: str, month: str, day: str, *time: str | None) -> int:
+    hour, minute, second, fraction, half, sign, zone_hours, zone_minutes = time
+    hours = int(hour or 0)
+    if half:
+        hours = hours % 12 + 12 * (half.lower() == "pm")
+    moment = datetime(
+        int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100,  # POSIX's window, 1969 to 2068
+        int(month) if month.isdigit() else _MONTHS.index(month.lower()) + 1,
+        int(day or 1),
+        hours,
+        int(minute or 0),
+        int(second or 0),
+    )
+    zone = (int(zone_hours or 0) * 60 + int(zone_minutes or 0)) * (-60 if sign == "-" else 60)
+    return (timegm(moment.timetuple()) - zone) * 10**6 + int((fraction or "").ljust(6, "0")[:6])
+
+
+def write_date(days: float) -> str:
+    """The ISO 8601 text that `read_date` reads as `days`, to the millisecond."""
+    epoch = datetime(1970, 1, 1)
+    since = timedelta(milliseconds=round(days * 86_400_000))
+    moment = epoch + min(max(since, datetime.min - epoch), datetime.max - epoch)
+    return moment.isoformat().removesuffix("T00:00:00")

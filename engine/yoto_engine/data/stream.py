@@ -1,0 +1,79 @@
+"""A file of any size as chunks of a model's inputs, for scoring in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from yoto_engine.data import cells, vectors
+from yoto_engine.data.chunks import Reading
+from yoto_engine.data.columns import Plan, plan_columns
+from yoto_engine.data.spool import Spool
+from yoto_spec.datasets import Column, ColumnType, ReadOptions, label_key
+from yoto_spec.errors import InvalidInput, quote
+from yoto_spec.limits import Limits
+from yoto_spec.models import Port
+
+
+class Stream(NamedTuple):
+    rows: int
+    #: The file's columns in order, under the model's names where it knows them.
+    columns: list[str]
+    notes: list[str]
+    #: Each is `{column: values}`, as `Predictor.prepare` takes it.
+    chunks: Iterator[dict[str, Any]]
+
+
+@contextmanager
+def open_stream(
+    source: Path, ports: Sequence[Port], *, options: ReadOptions, limits: Limits, size: int = 8192
+) -> Iterator[Stream]:
+    """Read `source` in chunks of at most `size` rows. Any fault in it is raised before the first chunk.
+
+    The columns that `ports` name are read as their types: numbers as float64 arrays, dates as ISO text. All
+    others stay text, to be copied to the output. Pictures come with their names in a `file` column.
+    """
+    with TemporaryDirectory() as scratch:
+        reading = Reading(options, limits, Path(scratch), name_pictures=True)
+        spool = Spool(source, source.name, reading)
+        in_file = {label_key(name): name for name in spool.names}
+        if missing := [port.name for port in ports if label_key(port.name) not in in_file]:
+            raise InvalidInput(f"the file lacks the model's input column(s) {quote(missing, 300)}; add them")
+        known = {in_file[label_key(port.name)]: port for port in ports}
+        usual = {
+            name: Column(name=name, type=port.type, decimal=port.decimal, date_order=port.date_order)
+            for name, port in known.items()
+            if port.type == "number" or port.type == "date"
+        }
+        types: dict[str, ColumnType] = {n: usual[n].type if n in usual else "text" for n in spool.surveys}
+        plans = plan_columns(spool.surveys, types, reading, usual)
+        # Whether `NA` is a label or a blank is for the model to say, by the labels that it was trained on.
+        plans |= {n: Plan(plan.column, True, frozenset({""})) for n, plan in plans.items() if n not in usual}
+        names = {name: known[name].name if name in known else name for name in spool.names}
+
+        def chunks() -> Iterator[dict[str, Any]]:
+            for columns in spool.read(plans):
+                for start in range(0, len(columns[spool.names[0]]), size):
+                    yield {
+                        names[name]: _values(array[start : start + size], types.get(name), reading)
+                        for name, array in columns.items()
+                    }
+
+        yield Stream(spool.rows, list(names.values()), reading.notes, chunks())
+
+
+def _values(array: pa.Array, kind: ColumnType | None, reading: Reading) -> Any:
+    if pa.types.is_fixed_size_binary(array.type):
+        data = bytearray().join(array.to_pylist())
+        return np.frombuffer(data, np.uint8).reshape(-1, *reading.image_shape or ())
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary.take(array.indices)
+    if kind == "number":
+        return vectors.floats(array)
+    if kind == "date":
+        return [None if days is None else cells.write_date(days) for days in array.to_pylist()]
+    return array.to_pylist()
