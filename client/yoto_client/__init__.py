@@ -1,0 +1,28 @@
+"""Python clients: `InferenceClient` and `AsyncInferenceClient` over gRPC, and `Client` over HTTP."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from yoto_client.async_inference import AsyncInferenceClient
+    from yoto_client.http import Client
+    from yoto_client.inference import InferenceClient
+    from yoto_client.replies import Prediction
+    from yoto_client.requests import Request
+
+__all__ = ["AsyncInferenceClient", "Client", "InferenceClient", "Prediction", "Request"]
+
+_MODULES = {
+    "AsyncInferenceClient": "async_inference",
+    "Client": "http",
+    "InferenceClient": "inference",
+    "Prediction": "replies",
+    "Request": "requests",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Each is imported when first used, so that a program which speaks only HTTP does not wait for gRPC."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -47,8 +47,8 @@ class Access:
     def check_browser(self, host: str, origin: str | None) -> None:
         """Refuse what a page from elsewhere can make a browser send.
 
-        A form post or a fetch names that page in `Origin`. A page that points its own name at this machine (DNS
-        rebinding) has the same origin, but its name is in `Host`; it has no token, so tokens shut it out too.
+        A form post or a fetch names that page in `Origin`. A page that points its own name at this machine
+        (DNS rebinding) passes that check, but has its name in `Host`, and has no token.
         """
         if (
             not self.needs_token
@@ -93,7 +93,7 @@ def _tokens(settings: ServiceSettings) -> Iterator[tuple[str, Scope]]:
 def _usable(token: str) -> str:
     if len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
         raise InvalidInput(
-            f"tokens: each must be {_SHORTEST_TOKEN} or more ASCII characters; make one with `openssl rand -hex 24`"
+            f"tokens: each must be {_SHORTEST_TOKEN} or more ASCII characters; try `openssl rand -hex 24`"
         )
     return token
 

@@ -1,7 +1,7 @@
 """Prometheus metrics.
 
-A version's figures live and die with the loaded version, which bounds the labels. They are plain counts that only
-the event loop touches, and take Prometheus's form when they are scraped.
+A version's figures live and die with the loaded version, which bounds the labels. They are plain counts
+that only the event loop touches, and take Prometheus's form when they are scraped.
 """
 
 import os
@@ -56,7 +56,7 @@ class Usage:
         self.seconds.observe(seconds)
         self.choices[choice] += 1
         for name, histogram in self.weights.items():
-            weight = weights[name]
+            weight = weights.get(name, [])
             for each in weight if isinstance(weight, list) else (weight,):
                 histogram.observe(each)
 

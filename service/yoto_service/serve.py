@@ -33,7 +33,7 @@ def _replica(settings: ServiceSettings) -> None:
 
 
 def _replicas(settings: ServiceSettings) -> None:
-    """Processes that share both ports. If one ends, all do, and whatever runs `yoto serve` can start it again."""
+    """Processes that share both ports. If one ends, all do, for a supervisor to start them again."""
     # What would stop every process is reported once, from here.
     Access(settings)
     tls_files(settings)

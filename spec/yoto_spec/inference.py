@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, SkipValidation
 
 from yoto_spec.datasets import Label
-from yoto_spec.goals import Goal
+from yoto_spec.goals import Goal, Resolution
 from yoto_spec.jobs import JobSpec
 from yoto_spec.models import Port, Size
 from yoto_spec.schema import Record, Spec
@@ -15,7 +15,7 @@ MOST_SWEEP_POINTS = 256
 #: A model's description lists at most this many labels of an input.
 MOST_LABELS = 1000
 
-# The model checks inputs and weights as it reads them, and a goal is parsed only the first time that it is seen.
+# Validation is skipped where the model checks values as it reads them, and for goals, which are parsed once.
 Cell = Label | None | list[JsonValue]
 Inputs = Annotated[
     SkipValidation[dict[str, list[Cell]] | list[dict[str, Cell]]],
@@ -50,7 +50,7 @@ class ResolveRequest(Spec):
 class Reply(Record):
     model: str
     version: int
-    #: For each input column that had any, how many values were blank, and how many were categories new to the model.
+    #: For each input that had any, how many values were blank, and how many were categories new to the model.
     blanks: dict[str, int] = {}
     unseen: dict[str, int] = {}
 
@@ -68,6 +68,11 @@ class PredictReply(Reply, Outcome):
 
 class SweepReply(Reply):
     points: list[Outcome]
+
+
+class ResolveReply(Resolution):
+    model: str
+    version: int
 
 
 class PortInfo(Port):

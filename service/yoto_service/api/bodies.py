@@ -1,52 +1,20 @@
-"""JSON in and out, without a Python call for each value."""
+"""Requests and replies on the routes where speed counts."""
 
-import re
-from base64 import b64encode
-from collections.abc import Callable, Coroutine
-from typing import Any, get_type_hints
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar, get_type_hints
 
-import numpy as np
-import orjson
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
-from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
 
-from yoto_spec.errors import InvalidInput
-from yoto_spec.limits import Limits
+from yoto_service.json_text import dump_json, load_json
 from yoto_spec.schema import parse
 
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+T = TypeVar("T")
 
-
-def load_json(text: bytes | str, what: str) -> Any:
-    """NaN and Infinity are let through, as Python writes them, so that the error can name their field."""
-    try:
-        return from_json(text, allow_inf_nan=True)
-    except ValueError as error:
-        raise InvalidInput(f"{what} is not valid JSON ({error}); correct it") from None
-
-
-def check_nesting(text: bytes, limits: Limits) -> None:
-    if text.count(b"[") + text.count(b"{") <= limits.max_nesting:
-        return
-    marks = np.frombuffer(_ESCAPE.sub(b"", text).translate(None, _NOT_STRUCTURE), np.uint8)
-    quoted = np.logical_xor.accumulate(marks == ord('"'))
-    depths = _STEPS[marks[~quoted]].cumsum(dtype=np.int32)
-    limits.check("max_nesting", int(depths.max(initial=0)), "the depth of nesting in the JSON")
-
-
-def dump_json(content: object) -> bytes:
-    return orjson.dumps(content, default=_plain, option=orjson.OPT_SERIALIZE_NUMPY)
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, bytes):
-        return b64encode(value).decode()
-    if isinstance(value, np.ndarray):  # one that is not contiguous
-        return value.tolist()
-    raise TypeError(f"{type(value)} has no JSON form")
+# Most calls are answered sooner, and are spared the cost of being watched.
+_WATCH_AFTER_SECONDS = 0.02
 
 
 class JsonReply(Response):
@@ -57,10 +25,11 @@ class JsonReply(Response):
 
 
 class LeanRoute(APIRoute):
-    """A route `(request, ref, body)` that FastAPI documents, and that is called without its dependency solver."""
+    """FastAPI documents an endpoint `(request, ref, body)`, but its dependency solver is not run for it."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        model = get_type_hints(self.endpoint)["body"]
+        if (model := get_type_hints(self.endpoint).get("body")) is None:
+            return super().get_route_handler()
 
         async def handle(request: Request) -> Response:
             body = parse(model, load_json(await request.body(), "the body"))
@@ -68,3 +37,22 @@ class LeanRoute(APIRoute):
             return response
 
         return handle
+
+
+async def while_connected(request: Request, work: Awaitable[T]) -> T:
+    """Give up the work if the caller hangs up. The body must have been read."""
+    loop, watchers = asyncio.get_running_loop(), []
+
+    async def watch() -> None:
+        await request.receive()
+        patience.reschedule(loop.time())
+
+    timer = loop.call_later(_WATCH_AFTER_SECONDS, lambda: watchers.append(asyncio.create_task(watch())))
+    try:
+        async with asyncio.timeout(None) as patience:
+            return await work
+    except TimeoutError:
+        raise ClientDisconnect from None
+    finally:
+        for each in (timer, *watchers):
+            each.cancel()

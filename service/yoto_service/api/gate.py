@@ -1,6 +1,6 @@
 """What every HTTP request passes before any of its body is read: origin, token and size.
 
-A route needs the `manage` scope unless `_scope` says otherwise, so a new one is closed without being told to be.
+A route needs the `manage` scope unless `_scope` says otherwise, so a new one starts out closed.
 """
 
 import re
@@ -12,9 +12,9 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from yoto_service import access
-from yoto_service.api.bodies import check_nesting
 from yoto_service.api.problems import problem
 from yoto_service.faults import REQUEST_ID, unexpected
+from yoto_service.json_text import check_nesting
 from yoto_spec.errors import YotoError
 from yoto_spec.limits import Limits
 
@@ -22,7 +22,9 @@ log = structlog.get_logger()
 
 _GUARDED = re.compile(r"/v\d+(/|$)(?!health/(live|ready)$)|/metrics")
 _INFERENCE = re.compile(
-    r"POST /v1/models/[^/]+/(predict|sweep|resolve)|(GET|HEAD) (/v1/models/[^/]+(/front)?|/metrics)|\w+ /v2(/.*)?"
+    r"POST /v1/models/[^/]+/(predict|sweep|resolve)"
+    r"|(GET|HEAD) (/v1/models/[^/]+(/front)?|/metrics)"
+    r"|\w+ /v2(/.*)?"
 )
 _UPLOAD = "POST /v1/datasets"
 

@@ -1,0 +1,154 @@
+"""Concurrent calls as the rows of one request.
+
+grpcio spends far longer on a call than a small model spends on a row, and a request may have a λ for each row.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from yoto.v1 import inference_pb2 as pb
+from yoto_client.inputs import columns_of
+from yoto_client.replies import Prediction, prediction
+from yoto_client.requests import Request, goal_json, predict_message
+from yoto_spec.errors import InvalidInput
+
+Send = Callable[[pb.PredictRequest, float | None], Awaitable[pb.PredictResponse]]
+
+_MOST_ROWS = 256
+#: With this many messages of one form unanswered, further calls gather until one is answered or they fill one.
+_MOST_UNANSWERED = 4
+
+
+@dataclass(slots=True)
+class _Call:
+    request: Request
+    rows: int
+    future: asyncio.Future[Prediction]
+
+
+@dataclass(slots=True)
+class _Group:
+    deadline: float | None
+    calls: list[_Call] = field(default_factory=list)
+    rows: int = 0
+    task: asyncio.Task[None] | None = None
+
+
+class Merger:
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._gathering: dict[Hashable, _Group] = {}
+        self._unanswered: dict[Hashable, set[asyncio.Task[None]]] = {}
+
+    async def predict(self, request: Request, seconds: float | None) -> Prediction:
+        request.inputs = columns_of(request.inputs)
+        if not (rows := _mergeable_rows(request)):
+            return prediction(await self._send(predict_message(request), seconds))
+        goal = request.goal if request.goal is None else goal_json(request.goal)
+        terms = tuple(request.weights or ())
+        form = request.model, request.operation, tuple(request.inputs), terms, goal, request.preset, seconds
+
+        loop = asyncio.get_running_loop()
+        if (group := self._gathering.get(form)) is None:
+            group = self._gathering[form] = _Group(None if seconds is None else loop.time() + seconds)
+            loop.call_soon(self._send_if_room, form)
+        group.calls.append(call := _Call(request, rows, loop.create_future()))
+        group.rows += rows
+        if group.rows >= _MOST_ROWS:
+            self._dispatch(form)
+        try:
+            return await call.future
+        except asyncio.CancelledError:
+            if group.task and all(each.future.done() for each in group.calls):
+                group.task.cancel()
+            raise
+
+    def _send_if_room(self, form: Hashable) -> None:
+        if form in self._gathering and len(self._unanswered.get(form, ())) < _MOST_UNANSWERED:
+            self._dispatch(form)
+
+    def _dispatch(self, form: Hashable) -> None:
+        group = self._gathering.pop(form)
+        group.task = asyncio.create_task(self._answer(group.calls, group.deadline))
+        self._unanswered.setdefault(form, set()).add(group.task)
+
+        def answered(task: asyncio.Task[None]) -> None:
+            for call in group.calls if task.cancelled() else ():
+                call.future.cancel()
+            self._unanswered[form].remove(task)
+            if not self._unanswered[form]:
+                del self._unanswered[form]
+            self._send_if_room(form)
+
+        group.task.add_done_callback(answered)
+
+    async def _answer(self, calls: list[_Call], deadline: float | None) -> None:
+        if not (calls := [call for call in calls if not call.future.done()]):
+            return
+        seconds = None if deadline is None else deadline - asyncio.get_running_loop().time()
+        try:
+            if len(calls) == 1:
+                results = [prediction(await self._send(predict_message(calls[0].request), seconds))]
+            else:
+                results = _split(await self._send(_merged(calls), seconds), calls)
+        except Exception as error:
+            if isinstance(error, InvalidInput) and (half := len(calls) // 2):
+                # Halving finds the calls at fault, whose errors then speak of their own rows.
+                await asyncio.gather(
+                    self._answer(calls[:half], deadline), self._answer(calls[half:], deadline)
+                )
+                return
+            for call in calls:
+                if not call.future.done():
+                    call.future.set_exception(error)
+            return
+        for call, result in zip(calls, results, strict=True):
+            if not call.future.done():
+                call.future.set_result(result)
+
+
+def _mergeable_rows(request: Request) -> int:
+    """The number of rows, if the call is lists of one length at plain numbers for weights; otherwise 0."""
+    weights = request.weights or {}
+    if not isinstance(request.inputs, dict) or set(map(type, request.inputs.values())) != {list}:
+        return 0
+    if not isinstance(weights, dict) or not all(
+        isinstance(weight, float | int) for weight in weights.values()
+    ):
+        return 0
+    rows, *others = set(map(len, request.inputs.values()))
+    return 0 if others or rows >= _MOST_ROWS else rows
+
+
+def _merged(calls: list[_Call]) -> pb.PredictRequest:
+    first = calls[0].request
+    columns = zip(*(call.request.inputs.values() for call in calls), strict=True)
+    inputs = {
+        name: list(chain.from_iterable(parts)) for name, parts in zip(first.inputs, columns, strict=True)
+    }
+    by_row = [call.request.weights or {} for call in calls for _ in range(call.rows)]
+    weights = {term: [each[term] for each in by_row] for term in by_row[0]}
+    message = predict_message(replace(first, inputs=inputs, weights=weights))
+    message.locate_gaps = True
+    return message
+
+
+def _split(reply: pb.PredictResponse, calls: list[_Call]) -> list[Prediction]:
+    whole = prediction(reply)
+    results: list[Prediction] = []
+    by_row: list[Prediction] = []
+    for call in calls:
+        start = len(by_row)
+        weights = {term: used[start] if type(used) is list else used for term, used in whole.weights.items()}
+        outputs = {name: values[start : start + call.rows] for name, values in whole.outputs.items()}
+        results.append(Prediction(whole.model, whole.version, weights, outputs, {}, {}))
+        by_row += results[-1:] * call.rows
+    for gaps in reply.gaps:
+        found = [by_row[row].blanks for row in gaps.blank_rows] + [
+            by_row[row].unseen for row in gaps.unseen_rows
+        ]
+        for counts in found:
+            counts[gaps.name] = counts.get(gaps.name, 0) + 1
+    return results

@@ -1,0 +1,42 @@
+"""The bookkeeping of one `PredictStream` call."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from yoto.v1 import inference_pb2 as pb
+from yoto_client.replies import Prediction, prediction
+from yoto_client.requests import Request, predict_message
+from yoto_spec.errors import InvalidInput, YotoError
+from yoto_spec.problems import error_named
+
+
+class Stream:
+    """Numbers the requests, and puts the replies back in their order."""
+
+    def __init__(self) -> None:
+        self._ids = count()
+        self._due = 0
+        self._early: dict[int, Prediction | YotoError] = {}
+        self._unsendable: dict[int, InvalidInput] = {}
+        #: What the caller's own iterator raised. gRPC would only log it.
+        self.failure: Exception | None = None
+
+    def message(self, request: Request) -> pb.PredictStreamRequest:
+        number = next(self._ids)
+        try:
+            return pb.PredictStreamRequest(id=number, request=predict_message(request))
+        except InvalidInput as error:
+            # An empty request keeps its place in line, and its reply is replaced.
+            self._unsendable[number] = error
+            return pb.PredictStreamRequest(id=number)
+
+    def results(self, reply: pb.PredictStreamResponse) -> Iterator[Prediction | YotoError]:
+        """What can be handed over, now that this reply has come."""
+        if reply.HasField("response"):
+            self._early[reply.id] = prediction(reply.response)
+        else:
+            refusal = error_named(reply.error.kind)(reply.error.message)
+            self._early[reply.id] = self._unsendable.pop(reply.id, refusal)
+        while self._due in self._early:
+            self._due += 1
+            yield self._early.pop(self._due - 1)
