@@ -136,7 +136,7 @@ class NewtonCGConfig(BaseOptimizer):
     #: What δ in (H + δI)d = −g starts from; it adapts.
     damping: Positive = 1
     #: The most Hessian-vector products in one step.
-    iterations: int = Field(default=10, ge=1, le=10_000)
+    iterations: int = Field(default=50, ge=1, le=10_000)
     #: The solver stops once its residual is this share of the gradient.
     tolerance: Share = 0.1
 

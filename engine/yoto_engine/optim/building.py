@@ -52,7 +52,7 @@ def build(
 
 
 def _settings(config: OptimizerConfig, name: str, parameter: Tensor) -> tuple[float, float, float]:
-    """One parameter's rate scale, weight decay and L1 strength. By default, biases and norms go unpenalised."""
+    """One parameter's rate scale, weight decay and L1 strength. Biases and norms start unpenalised."""
     chosen = {"lr_scale": 1.0, "weight_decay": 0.0, "l1": 0.0}
     if parameter.ndim > 1:
         chosen |= {"weight_decay": config.weight_decay, "l1": config.l1}

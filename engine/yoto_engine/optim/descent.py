@@ -11,28 +11,42 @@ from yoto_engine.optim.vectors import add_, shrink_
 from yoto_spec import optimizers as configs
 
 # An adaptive rule moves a weight by about η at most, so a pull of 2η always wins. A stronger one would only
-# wipe out, in one step, weights that have had no gradient yet, such as those behind a layer that starts at zero.
+# wipe out, in one step, weights that have had no gradient yet, as behind a layer that starts at zero.
 _STRONGEST_PULL = 2
 
 
 class Descent(Rule):
     """Puts decoupled weight decay before a rule's move, and the proximal step of an L1 penalty after it."""
 
+    #: `reach` is how far a steady gradient of 1 moves a weight in this step. It is η, unless momentum
+    #: carries earlier rates along; shrinking by η alone would then lose the zeros as the rate decays.
+    scalars = ("reach",)
+    #: The setting that holds that momentum.
+    inertia: ClassVar[str | None] = None
+
+    def advance(self, memory: Memory, settings: Mapping[str, Any]) -> None:
+        if settings["l1"]:
+            memory.scalars["reach"].mul_(settings[self.inertia] if self.inertia else 0).add_(settings["lr"])
+        super().advance(memory, settings)
+
     def update(self, step: Step) -> None:
         if decay := step.settings["weight_decay"]:
             add_(step.theta, -step.lr * decay, step.theta)
         self.move(step)
         if l1 := step.settings["l1"]:
-            self.pull(step, l1).mul_(step.lr)
+            self.pull(step, l1).mul_(self.reach(step))
             shrink_(step.theta, step.work[0])
 
     def move(self, step: Step) -> None:
         raise NotImplementedError
 
-    def pull(self, step: Step, l1: float) -> torch.Tensor:
-        """How far a steady gradient of `l1` moves each weight at η = 1, written over what `move` left in `work`.
+    def reach(self, step: Step) -> torch.Tensor:
+        return step.scalars["reach"]
 
-        Shrinking by this much makes every rule minimise the same thing: loss + l1 · ‖θ‖₁.
+    def pull(self, step: Step, l1: float) -> torch.Tensor:
+        """A gradient of `l1` as the rule scales it for each weight, written over what `move` left in `work`.
+
+        Shrinking by this times the reach makes every rule minimise the same thing: loss + l1 · ‖θ‖₁.
         """
         return step.work[0].flat.fill_(l1)
 
@@ -54,6 +68,7 @@ class Momentum(Descent):
 
     config: ClassVar[type[configs.BaseOptimizer]] = configs.MomentumConfig
     slots = ("m",)
+    inertia = "beta"
 
     def move(self, step: Step) -> None:
         (m,) = step.state
@@ -63,9 +78,6 @@ class Momentum(Descent):
 
     def follow(self, step: Step) -> None:
         add_(step.theta, -1, step.state[0].parts)
-
-    def pull(self, step: Step, l1: float) -> torch.Tensor:
-        return super().pull(step, l1 / (1 - step.settings["beta"]))
 
 
 class Nesterov(Momentum):
@@ -79,6 +91,9 @@ class Nesterov(Momentum):
     def follow(self, step: Step) -> None:
         add_(step.theta, -step.settings["beta"], step.state[0].parts)
         add_(step.theta, -step.lr, step.g)
+
+    def reach(self, step: Step) -> torch.Tensor:
+        return super().reach(step).mul(step.settings["beta"]).add_(step.lr)
 
 
 class AdaGrad(Descent):
@@ -105,6 +120,7 @@ class RMSProp(AdaGrad):
 
     config = configs.RMSPropConfig
     slots = ("s", "m")
+    inertia = "momentum"
 
     def move(self, step: Step) -> None:
         (s, m), (scale,) = step.state, step.work
@@ -119,14 +135,11 @@ class RMSProp(AdaGrad):
         else:
             add_(step.theta, -step.lr, step.g, times=scale.parts)
 
-    def pull(self, step: Step, l1: float) -> torch.Tensor:
-        return super().pull(step, l1).div_(1 - step.settings["momentum"])
-
 
 class Adam(Descent):
     """m ← β₁m + (1 − β₁)g;  s ← β₂s + (1 − β₂)g²;  θ ← θ − ηm̂ / (√(ŝ + ε_root) + ε)  (Kingma and Ba, 2015)
 
-    m̂ = m / (1 − β₁ᵗ) and ŝ = s / (1 − β₂ᵗ). Both corrections are moved onto η and the two ε, which are scalars.
+    m̂ = m / (1 − β₁ᵗ) and ŝ = s / (1 − β₂ᵗ). Both corrections are moved onto the scalars η and ε.
     """
 
     config = configs.AdamConfig
@@ -143,7 +156,7 @@ class Adam(Descent):
         square = s.flat
         if eps_root := step.settings["eps_root"]:
             square = torch.add(square, eps_root * bias2, out=divisor.flat)
-        # On a CPU, torch's sqrt is several times slower at zeros, which every unused weight has. rsqrt is not.
+        # On a CPU, sqrt is several times slower at the zeros that unused weights have. rsqrt is not.
         torch.rsqrt(square, out=divisor.flat).reciprocal_().add_(step.settings["eps"] * bias2**0.5)
         add_(step.theta, -step.lr * bias2**0.5 / bias1, m.parts, over=divisor.parts)
 

@@ -37,6 +37,8 @@ class FTRL(Rule):
             memory.state["z"].flat.copy_(-theta * q - theta.sign() * settings["l1"])
 
     def update(self, step: Step) -> None:
+        if not isinstance(step.lr, Tensor) and step.lr == 0:
+            raise ValueError("FTRL divides by the rate, which has reached 0; keep it constant")
         (n, z), settings = step.state, step.settings
         theta, g = step.work[0].gather(step.theta), step.work[1].gather(step.g)
         before = torch.pow(n.flat, settings["power"], out=step.work[2].flat)

@@ -28,10 +28,11 @@ class Step(NamedTuple):
     state: list[Vector]
     #: Room for intermediate results.
     work: list[Vector]
+    scalars: Mapping[str, Tensor]
 
 
 class Memory:
-    """Allocated once and only ever changed in place, so that a captured graph and a checkpoint can hold on to it."""
+    """Allocated once and changed only in place, so that a graph or a checkpoint can hold on to it."""
 
     def __init__(
         self,
@@ -76,11 +77,11 @@ class Memory:
             self._flush()
         state = list(self.state.values())
         if all(present):
-            yield Step(self.parameters, gradients, group["lr"], t, group, state, self.work)
+            yield Step(self.parameters, gradients, group["lr"], t, group, state, self.work, self.scalars)
             return
         for run in _runs(present):
-            spans = ([vector.span(run) for vector in vectors] for vectors in (state, self.work))
-            yield Step(self.parameters[run], gradients[run], group["lr"], t, group, *spans)
+            own, work = ([vector.span(run) for vector in vectors] for vectors in (state, self.work))
+            yield Step(self.parameters[run], gradients[run], group["lr"], t, group, own, work, self.scalars)
 
     def _flush(self) -> None:
         for flat, _ in self.state.values():

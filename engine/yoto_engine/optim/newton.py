@@ -16,7 +16,7 @@ _DAMPING_LIMITS = (1e-12, 1e12)
 class NewtonCG(Rule):
     """Solve (H + δI)d = −g by conjugate gradients;  θ ← θ + ηd  (Martens, 2010)
 
-    The loss at θ + d tests the quadratic model: δ falls when the model foretold it well and rises when it did not,
+    The loss at θ + d tests the quadratic model: δ falls when the model foretold it and rises when it did not,
     and a step that would raise the loss is not taken. The test ignores η, or δ would undo any schedule.
 
     The closure of `step` returns the loss without calling `backward`, and must repeat its batch and noise.
@@ -61,27 +61,17 @@ class NewtonCG(Rule):
             settings["iterations"],
             settings["tolerance"],
         )
-        with torch.no_grad():
-            moves = [
-                move.view_as(each)
-                for move, each in zip(d.split([each.numel() for each in theta]), theta, strict=True)
-            ]
-            origin = [each.clone() for each in theta]
-            try:
-                torch._foreach_add_(theta, moves)
-                # With gradients on, as in the first call: some layers compute differently without.
-                with torch.enable_grad():
-                    gained = (loss - closure().detach()).item()
-            finally:
-                torch._foreach_copy_(theta, origin)
-            # Changes within the rounding of the loss say nothing against the model.
-            rounding = 4 * torch.finfo(loss.dtype).eps * abs(loss.item()) + torch.finfo(loss.dtype).tiny
-            agreement = (gained + rounding) / (promised + rounding)
-            damping.mul_(_damping_factor(agreement)).clamp_(*_DAMPING_LIMITS)
-            if agreement > 0:
-                share = (settings["clip_norm"] / g.norm()).clamp(max=1).item() if settings["clip_norm"] else 1
-                for (each, group), move in zip(trained, moves, strict=True):
-                    each.mul_(1 - group["lr"] * group["weight_decay"]).add_(move, alpha=group["lr"] * share)
+        pieces = d.split([each.numel() for each in theta])
+        moves = [piece.view_as(each) for piece, each in zip(pieces, theta, strict=True)]
+        agreement = _agreement(loss, _loss_after(closure, theta, moves), promised)
+        damping.mul_(_damping_factor(agreement)).clamp_(*_DAMPING_LIMITS)
+        if agreement > 0:
+            # d is proportional to g, so shortening it stands for clipping g.
+            share = (settings["clip_norm"] / g.norm()).clamp(max=1).item() if settings["clip_norm"] else 1
+            for (each, group), move in zip(trained, moves, strict=True):
+                each.detach().mul_(1 - group["lr"] * group["weight_decay"]).add_(
+                    move, alpha=group["lr"] * share
+                )
         return loss
 
 
@@ -118,6 +108,24 @@ def _solve(
         size, previous = (residual @ residual).item(), size
         direction = residual + size / previous * direction
     return d, -(d @ (g + hessian_d / 2)).item()
+
+
+def _loss_after(closure: Callable[[], Tensor], theta: list[Tensor], moves: list[Tensor]) -> Tensor:
+    """The loss at θ + moves. θ ends as it was."""
+    values = [each.detach() for each in theta]
+    origin = [each.clone() for each in values]
+    torch._foreach_add_(values, moves)
+    try:
+        return closure().detach()
+    finally:
+        torch._foreach_copy_(values, origin)
+
+
+def _agreement(before: Tensor, after: Tensor, promised: float) -> float:
+    """The share of the promised fall that came true. A change within rounding counts as all of it."""
+    precision = torch.finfo(before.dtype)
+    rounding = 4 * precision.eps * abs(before.item()) + precision.tiny
+    return ((before - after).item() + rounding) / (max(promised, 0) + rounding)
 
 
 def _damping_factor(agreement: float) -> float:

@@ -2,20 +2,28 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import Optimizer, ParamsT
+from torch.optim.optimizer import (
+    Optimizer,
+    ParamsT,
+    _global_optimizer_post_hooks,
+    _global_optimizer_pre_hooks,
+)
 
 from yoto_engine.optim.memory import Memory, Step
 from yoto_spec.errors import InvalidInput
 from yoto_spec.optimizers import BaseOptimizer
 from yoto_spec.schema import parse
 
+_GLOBAL_HOOKS = (_global_optimizer_pre_hooks, _global_optimizer_post_hooks)
+
 
 class Rule(Optimizer):
-    """A `torch.optim.Optimizer` that takes the keys of its config as keywords: `Momentum(params, 0.1, beta=0.8)`.
+    """An optimizer that takes the keys of its config as keywords: `Momentum(params, 0.1, beta=0.8)`.
 
     State is allocated at construction, so move the model to its device first. With `capturable`, the rate and
     the step count live on that device, and a step can be captured in a CUDA graph.
@@ -67,7 +75,7 @@ class Rule(Optimizer):
             self.start(memory, group)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Both `load_state_dict` and copying end here, with state that is not yet in the rule's own buffers."""
+        """`load_state_dict` and copying end here, with state that is not yet in the rule's buffers."""
         super().__setstate__(state)
         if not hasattr(self, "_memories"):
             self._memories = [self._allocate(group) for group in self.param_groups]
@@ -78,14 +86,14 @@ class Rule(Optimizer):
         return Memory(group["params"], self.slots, self.scalars, self.work, self.defaults["capturable"])
 
     def _attach(self, memory: Memory, group: dict[str, Any]) -> None:
-        """Make torch's `state` and the group's rate refer to the memory, keeping the values that they hold."""
+        """Make torch's `state` and the group's rate refer to the memory, keeping their values."""
         for index, parameter in enumerate(memory.parameters):
-            own = memory.of(index)
-            for slot, value in self.state[parameter].items():
-                if slot not in own or value.shape != own[slot].shape:
-                    raise ValueError(
-                        f"the saved {slot!r} belongs to another rule or model; load a matching state"
-                    )
+            own, saved = memory.of(index), self.state[parameter]
+            if saved and _shapes(saved) != _shapes(own):
+                raise ValueError(
+                    "this state was saved by another rule or for another model; load a matching one"
+                )
+            for slot, value in saved.items():
                 own[slot].copy_(value)
             self.state[parameter] = own
         group["lr"] = float(group["lr"]) if memory.lr is None else memory.lr.fill_(group["lr"])
@@ -110,7 +118,7 @@ class Rule(Optimizer):
     def minimize(self, loss_fn: Callable[[], Tensor]) -> Tensor:
         """Take one step on a loss, and return its value before the step.
 
-        `loss_fn` does not call `backward`. A rule may call it again, and must then get the same batch and noise.
+        `loss_fn` does not call `backward`. If called again, it must use the same batch and noise.
         """
         for parameter in self._parameters():
             parameter.grad = None
@@ -131,9 +139,22 @@ class Rule(Optimizer):
             if limit := self.param_groups[0]["clip_norm"]:
                 torch.nn.utils.clip_grad_norm_(parameters, limit)
             for memory, group in zip(self._memories, self.param_groups, strict=True):
-                for step in memory.advance(group):
-                    self.update(step)
+                self.advance(memory, group)
         return loss
+
+    @staticmethod
+    def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
+        """torch wraps `step` for hooks and the profiler. That is slow, so skip it if none listens."""
+        observed = Optimizer.profile_hook_step(func)
+
+        @wraps(func)
+        def step(self: Rule, *args: Any, **kwargs: Any) -> Any:
+            hooked = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks or any(_GLOBAL_HOOKS)
+            return (observed if hooked or torch._C._autograd._profiler_enabled() else func)(
+                self, *args, **kwargs
+            )
+
+        return step
 
     def _parameters(self) -> list[Tensor]:
         return [each for memory in self._memories for each in memory.parameters]
@@ -142,7 +163,16 @@ class Rule(Optimizer):
         """Fill in the state that does not start at zero."""
 
     def anchor(self) -> None:
-        """Carry on from the parameters as they are now. Only a rule that recomputes them has anything to do."""
+        """Carry on from the parameters as they are now. Only a rule that recomputes them needs this."""
+
+    def advance(self, memory: Memory, settings: Mapping[str, Any]) -> None:
+        """Take one group's step."""
+        for step in memory.advance(settings):
+            self.update(step)
 
     def update(self, step: Step) -> None:
         raise NotImplementedError
+
+
+def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}
