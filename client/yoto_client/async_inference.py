@@ -1,5 +1,8 @@
 """The gRPC client for asyncio."""
 
+# A timeout here is gRPC's deadline, which the server learns too; `asyncio.timeout` is no substitute.
+# ruff: noqa: ASYNC109
+
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -114,7 +117,7 @@ class AsyncInferenceClient:
 
     @cached_property
     def _channel(self) -> grpc.aio.Channel:
-        """A channel belongs to the loop that opens it, which may not be running yet when the client is made."""
+        """A channel belongs to the loop that opens it, and a client may be made before its loop runs."""
         channel: grpc.aio.Channel = self._connection.open(grpc.aio)
         return channel
 

@@ -30,9 +30,7 @@ def columns_of(inputs: Inputs) -> dict[str, Any] | list[Any]:
             return {str(name): [row[name] for row in inputs] for name in inputs[0]}
         return list(inputs)
     if (names := getattr(inputs, "column_names", getattr(inputs, "columns", None))) is None:
-        raise InvalidInput(
-            f"inputs is a {type(inputs).__name__}; give {{name: values}}, a list of rows or a table"
-        )
+        raise InvalidInput(f"inputs is a {type(inputs).__name__}; give {{name: values}}, rows or a table")
     return {str(name): _column(inputs[name]) for name in names}
 
 

@@ -1,29 +1,31 @@
 """Concurrent calls as the rows of one request.
 
-grpcio spends far longer on a call than a small model spends on a row, and a request may have a λ for each row.
+grpcio spends far longer on a call than a small model spends on a row, and each row may have its own λ.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Any
 
 from yoto.v1 import inference_pb2 as pb
 from yoto_client.inputs import columns_of
 from yoto_client.replies import Prediction, prediction
-from yoto_client.requests import Request, goal_json, predict_message
-from yoto_spec.errors import InvalidInput
+from yoto_client.requests import Request, Weights, goal_json, predict_message
+from yoto_spec.errors import InvalidInput, YotoError
 
 Send = Callable[[pb.PredictRequest, float | None], Awaitable[pb.PredictResponse]]
 
 _MOST_ROWS = 256
-#: With this many messages of one form unanswered, further calls gather until one is answered or they fill one.
+#: With this many messages of one form unanswered, calls gather until one is answered or they fill one.
 _MOST_UNANSWERED = 4
 
 
 @dataclass(slots=True)
 class _Call:
     request: Request
+    columns: dict[str, list[object]]
     rows: int
     future: asyncio.Future[Prediction]
 
@@ -43,18 +45,18 @@ class Merger:
         self._unanswered: dict[Hashable, set[asyncio.Task[None]]] = {}
 
     async def predict(self, request: Request, seconds: float | None) -> Prediction:
-        request.inputs = columns_of(request.inputs)
-        if not (rows := _mergeable_rows(request)):
+        request.inputs = columns = columns_of(request.inputs)
+        if not isinstance(columns, dict) or not (rows := _mergeable_rows(columns, request.weights or {})):
             return prediction(await self._send(predict_message(request), seconds))
         goal = request.goal if request.goal is None else goal_json(request.goal)
         terms = tuple(request.weights or ())
-        form = request.model, request.operation, tuple(request.inputs), terms, goal, request.preset, seconds
+        form = request.model, request.operation, tuple(columns), terms, goal, request.preset, seconds
 
         loop = asyncio.get_running_loop()
         if (group := self._gathering.get(form)) is None:
             group = self._gathering[form] = _Group(None if seconds is None else loop.time() + seconds)
             loop.call_soon(self._send_if_room, form)
-        group.calls.append(call := _Call(request, rows, loop.create_future()))
+        group.calls.append(call := _Call(request, columns, rows, loop.create_future()))
         group.rows += rows
         if group.rows >= _MOST_ROWS:
             self._dispatch(form)
@@ -94,7 +96,8 @@ class Merger:
             else:
                 results = _split(await self._send(_merged(calls), seconds), calls)
         except Exception as error:
-            if isinstance(error, InvalidInput) and (half := len(calls) // 2):
+            befalls_all = isinstance(error, YotoError) and not isinstance(error, InvalidInput)
+            if not befalls_all and (half := len(calls) // 2):
                 # Halving finds the calls at fault, whose errors then speak of their own rows.
                 await asyncio.gather(
                     self._answer(calls[:half], deadline), self._answer(calls[half:], deadline)
@@ -109,28 +112,26 @@ class Merger:
                 call.future.set_result(result)
 
 
-def _mergeable_rows(request: Request) -> int:
+def _mergeable_rows(columns: dict[str, Any], weights: Weights) -> int:
     """The number of rows, if the call is lists of one length at plain numbers for weights; otherwise 0."""
-    weights = request.weights or {}
-    if not isinstance(request.inputs, dict) or set(map(type, request.inputs.values())) != {list}:
+    if set(map(type, columns.values())) != {list}:
         return 0
     if not isinstance(weights, dict) or not all(
         isinstance(weight, float | int) for weight in weights.values()
     ):
         return 0
-    rows, *others = set(map(len, request.inputs.values()))
+    rows, *others = set(map(len, columns.values()))
     return 0 if others or rows >= _MOST_ROWS else rows
 
 
 def _merged(calls: list[_Call]) -> pb.PredictRequest:
-    first = calls[0].request
-    columns = zip(*(call.request.inputs.values() for call in calls), strict=True)
+    columns = zip(*(call.columns.values() for call in calls), strict=True)
     inputs = {
-        name: list(chain.from_iterable(parts)) for name, parts in zip(first.inputs, columns, strict=True)
+        name: list(chain.from_iterable(parts)) for name, parts in zip(calls[0].columns, columns, strict=True)
     }
     by_row = [call.request.weights or {} for call in calls for _ in range(call.rows)]
     weights = {term: [each[term] for each in by_row] for term in by_row[0]}
-    message = predict_message(replace(first, inputs=inputs, weights=weights))
+    message = predict_message(replace(calls[0].request, inputs=inputs, weights=weights))
     message.locate_gaps = True
     return message
 

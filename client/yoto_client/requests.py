@@ -33,10 +33,12 @@ class Request:
 
 
 def predict_message(request: Request) -> pb.PredictRequest:
-    message = pb.PredictRequest(model=request.model, operation=request.operation, preset=request.preset)
+    message = pb.PredictRequest(
+        model=request.model, operation=request.operation or "", preset=request.preset or ""
+    )
     put_inputs(message, columns_of(request.inputs))
     for term, weight in _terms(request.weights).items():
-        if isinstance(weight, list | tuple) or getattr(weight, "ndim", 0):
+        if isinstance(weight, list | tuple) or getattr(weight, "ndim", None):
             message.row_weights[term].values.extend([_weight(term, each) for each in weight])
         else:
             message.weights[term] = _weight(term, weight)
@@ -55,7 +57,7 @@ def sweep_message(
 ) -> pb.SweepRequest:
     if weights is not None and (isinstance(weights, Mapping) or not len(weights)):
         raise InvalidInput(f"weights is {quote(weights)}; give a list with one {{term: weight}} for each λ")
-    message = pb.SweepRequest(model=model, operation=operation, term=term, steps=steps)
+    message = pb.SweepRequest(model=model, operation=operation or "", term=term or "", steps=steps)
     put_inputs(message, columns_of(inputs))
     for point in weights or ():
         message.points.add(weights={name: _weight(name, weight) for name, weight in _terms(point).items()})

@@ -37,8 +37,13 @@ async def _until_stopped(servers: tuple[Server, ...]) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
+
+    def orphaned(sentinel: int) -> None:
+        loop.remove_reader(sentinel)
+        stop.set()
+
     if parent := parent_process():
-        loop.add_reader(parent.sentinel, lambda: (loop.remove_reader(parent.sentinel), stop.set()))
+        loop.add_reader(parent.sentinel, orphaned, parent.sentinel)
 
     async def run(server: Server) -> None:
         try:

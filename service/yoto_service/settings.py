@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, SecretStr
 from pydantic_settings import NoDecode
 
 from yoto_spec.limits import GIB, MIB, Limits
-from yoto_spec.schema import Count, NonNegative
+from yoto_spec.schema import Count
 from yoto_store.settings import StoreSettings
 
 #: 0 takes any free port.
@@ -22,7 +22,7 @@ class ServiceSettings(StoreSettings):
     #: How many processes of `yoto serve` share the two ports.
     processes: Count = 1
     #: How long calls in progress may take to finish after SIGTERM.
-    drain_seconds: NonNegative = 8
+    drain_seconds: Count = 8
 
     manage_tokens: Annotated[list[SecretStr], NoDecode, _commas] = []
     predict_tokens: Annotated[list[SecretStr], NoDecode, _commas] = []

@@ -38,7 +38,7 @@ def add_tensor(tensors: Tensors, name: str, values: Values, *, readable: bool = 
     if (number := _NUMBERS.get(values.dtype)) is None:
         values = values.astype(little if (little := values.dtype.newbyteorder("<")) in _NUMBERS else "<f8")
         number = _NUMBERS[values.dtype]
-    tensor.dtype = number  # type: ignore[assignment]
+    tensor.dtype = number
     tensor.data = values.tobytes()
 
 

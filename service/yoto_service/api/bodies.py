@@ -54,5 +54,6 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
     except TimeoutError:
         raise ClientDisconnect from None
     finally:
-        for each in (timer, *watchers):
-            each.cancel()
+        timer.cancel()
+        for watcher in watchers:
+            watcher.cancel()

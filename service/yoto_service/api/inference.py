@@ -6,7 +6,8 @@ from fastapi import APIRouter, Path, Request, Response
 from pydantic_core import to_json
 
 from yoto_service.api.bodies import JsonReply, LeanRoute, while_connected
-from yoto_service.serving.core import Answer, Core, Query
+from yoto_service.serving.core import Answer, Core
+from yoto_service.serving.versions import Query
 from yoto_spec.fronts import Front
 from yoto_spec.inference import (
     ModelInfo,

@@ -11,8 +11,8 @@ from pydantic import JsonValue
 from yoto.v1.tensors import Values
 from yoto_engine.ports import decoder
 from yoto_service.oip.tensors import BYTES, datatype_of
-from yoto_service.serving.core import Core, Query
-from yoto_service.serving.versions import LoadedVersion
+from yoto_service.serving.core import Core
+from yoto_service.serving.versions import LoadedVersion, Query
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.models import Port
 
@@ -65,7 +65,7 @@ async def infer(
             weights[term] = per_row[0] if len(per_row) == 1 else per_row
 
     operation, goal, preset = (_text(parameters, name) for name in ("operation", "goal", "preset"))
-    query = Query(ref, inputs, size, operation)
+    query = Query(ref, inputs, size, operation, has_raw_text=True)
     answer = await core.predict(query, weights, None if goal is None else goal.encode(), preset)
 
     outputs: dict[str, Values] = dict(answer.outputs)

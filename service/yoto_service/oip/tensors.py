@@ -42,7 +42,8 @@ def to_raw(values: Values) -> bytes:
 def from_raw(name: str, datatype: str, shape: Sequence[int], data: bytes, most_rows: int) -> Values:
     with _reading(name):
         if datatype == "BF16":  # the upper half of a float32
-            return (from_bytes(data, _DTYPES["UINT16"], shape).astype("<u4") << 16).view("<f4")
+            bits: Array = from_bytes(data, _DTYPES["UINT16"], shape).astype("<u4") << 16
+            return bits.view("<f4")
         if datatype != BYTES:
             return from_bytes(data, _dtype(datatype), shape)
         values: list[bytes] = []

@@ -13,8 +13,9 @@ from yoto.v1.tensors import Tensors, add_tensor, read_tensor
 from yoto_engine.ports import COLUMNS, UNSEEN, is_column
 from yoto_engine.predictor import Call, Outputs
 from yoto_service.json_text import check_nesting, load_json
-from yoto_service.serving.core import Answer, Core, Query
+from yoto_service.serving.core import Answer, Core
 from yoto_service.serving.routes import check_goal_size
+from yoto_service.serving.versions import Query
 from yoto_spec.errors import InvalidInput
 
 

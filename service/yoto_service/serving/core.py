@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import TypeVar
 
-from yoto_engine.ports import Inputs
 from yoto_engine.predictor import Call, Outputs
 from yoto_service.metrics import Metrics
 from yoto_service.serving.catalog import Catalog
@@ -14,7 +13,7 @@ from yoto_service.serving.descriptions import describe
 from yoto_service.serving.queues import Queues
 from yoto_service.serving.routes import Route
 from yoto_service.serving.sweeps import sweep_calls, sweep_points
-from yoto_service.serving.versions import LoadedVersion
+from yoto_service.serving.versions import LoadedVersion, Query
 from yoto_service.settings import ServiceSettings
 from yoto_spec.errors import InvalidInput, NotFound, quote
 from yoto_spec.fronts import Front
@@ -27,15 +26,6 @@ from yoto_store.files import Files
 from yoto_store.models import ModelStore
 
 T = TypeVar("T")
-
-
-@dataclass(slots=True)
-class Query:
-    ref: str
-    inputs: Inputs
-    #: How many bytes it took to send, which measures its place in the queue and the work of reading it.
-    size: int
-    operation: str | None = None
 
 
 @dataclass(slots=True)
@@ -77,7 +67,7 @@ class Core:
                 choice, defaults = "weights" if given else "default", await route.defaults(given)
             version = route.version
             version.last_called = start
-            call = await version.prepare(query.inputs, query.size, query.operation, given, defaults)
+            call = await version.prepare(query, given, defaults)
             outputs = await version.submit(call)
         version.usage.record(choice, call.weights, perf_counter() - start)
         return Answer(version, call, outputs)
@@ -93,7 +83,7 @@ class Core:
             version.last_called = start
             chosen = sweep_points(version.manifest.space, weights, term, steps)
             points = [(given, await route.defaults(given)) for given in chosen]
-            first = await version.prepare(query.inputs, query.size, query.operation, *points[0])
+            first = await version.prepare(query, *points[0])
             calls = sweep_calls(first, points, version.manifest, self.limits)
             outputs = await asyncio.gather(*map(version.submit, calls))
         version.usage.record("sweep", {}, perf_counter() - start)

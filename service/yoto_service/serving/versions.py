@@ -1,22 +1,35 @@
 """A version in memory."""
 
 import asyncio
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 
 import numpy as np
 
-from yoto_engine.ports import Inputs
+from yoto_engine.ports import Inputs, Values, is_column
 from yoto_engine.predictor import Call, Outputs, Predictor
 from yoto_service.metrics import Usage
 from yoto_service.serving.batching import Batcher
 from yoto_service.serving.lanes import Lane
 from yoto_service.settings import ServiceSettings
-from yoto_spec.errors import Unavailable, Unreadable, YotoError
+from yoto_spec.datasets import label_key
+from yoto_spec.errors import InvalidInput, Unavailable, Unreadable, YotoError, quote
 from yoto_spec.limits import MIB
 from yoto_spec.models import Manifest
 from yoto_spec.weights import Given
 from yoto_store.models import ModelStore
+
+
+@dataclass(slots=True)
+class Query:
+    ref: str
+    inputs: Inputs
+    #: How many bytes it took to send, which measures its place in the queue and the work of reading it.
+    size: int
+    operation: str | None = None
+    #: Text came as UTF-8 bytes, which only the model can tell from an image file.
+    has_raw_text: bool = False
 
 
 def footprint(manifest: Manifest) -> int:
@@ -56,30 +69,40 @@ class LoadedVersion:
         self._batchers = {
             name: Batcher(predictor.run, most_rows, self.usage.batch_rows) for name in manifest.operations
         }
-        ports = (port for operation in manifest.operations.values() for port in operation.inputs)
+        ports = [port for operation in manifest.operations.values() for port in operation.inputs]
         self._pictures = {port.name for port in ports if port.type == "image"}
+        self._columns = {label_key(port.name) for port in ports if is_column(port)}
 
-    async def prepare(
-        self,
-        inputs: Inputs,
-        size: int,
-        operation: str | None,
-        given: Given,
-        defaults: dict[str, float] | None,
-    ) -> Call:
-        """Check and convert a request that took `size` bytes to send."""
-        work = partial(self._predictor.prepare, inputs, given, operation, defaults)
-        if self._pictures and not self._are_pixels(inputs):
+    async def prepare(self, query: Query, given: Given, defaults: dict[str, float] | None) -> Call:
+        """Check a request, and convert it for the network."""
+        work = partial(self._prepare, query, given, defaults)
+        if self._pictures and not self._are_pixels(query.inputs):
             # The size of an image file says little about the time that it takes to decode.
             return await self._input_lane.in_thread("files", work)
-        if self._input_lane.is_quick(scale := size.bit_length()):
+        if self._input_lane.is_quick(scale := query.size.bit_length()):
             return self._input_lane.here(scale, work)
         return await self._input_lane.in_thread(scale, work)
 
     def submit(self, call: Call) -> asyncio.Future[Outputs]:
         return self._batchers[call.operation].submit(call)
 
+    def _prepare(self, query: Query, given: Given, defaults: dict[str, float] | None) -> Call:
+        inputs = query.inputs
+        if query.has_raw_text and isinstance(inputs, dict):
+            inputs = {name: self._decoded(name, values) for name, values in inputs.items()}
+        return self._predictor.prepare(inputs, given, query.operation, defaults)
+
+    def _decoded(self, name: str, values: Values) -> Values:
+        if not isinstance(values, list) or label_key(name) not in self._columns:
+            return values
+        try:
+            return [value.decode() if isinstance(value, bytes) else value for value in values]
+        except UnicodeDecodeError as error:
+            raise InvalidInput(
+                f"inputs.{name}: {quote(error.object)} is not UTF-8; encode text as that"
+            ) from None
+
     def _are_pixels(self, inputs: Inputs) -> bool:
         return isinstance(inputs, dict) and all(
-            isinstance(inputs.get(name), np.ndarray) for name in self._pictures
+            type(inputs.get(name)) is np.ndarray for name in self._pictures
         )
