@@ -19,15 +19,16 @@ MOST_COUNTED = 100
 
 
 def label_key(value: Label) -> str:
-    """What makes two labels, or two column names, the same: `" Male"` is `"male"`, and `7.0` is `"7"`."""
+    """What makes two labels, or two column names, the same: `" Male."` is `"male"`, and `7.0` is `"7"`."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     text = str(value)
     text = (text if text.isascii() else normalize("NFKC", text)).strip().casefold()
     if "." in text:
-        whole, _, fraction = text.partition(".")
-        if fraction and not fraction.strip("0") and whole.removeprefix("-").isdecimal():
+        whole, _, fraction = text.rstrip(".").partition(".")
+        if not fraction.strip("0") and whole.removeprefix("-").isdecimal():
             return whole
+        return text.rstrip(".") or text
     return text
 
 

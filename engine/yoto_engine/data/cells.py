@@ -9,6 +9,8 @@ import re
 from calendar import timegm
 from datetime import datetime, timedelta
 
+import numpy as np
+
 from yoto_spec.datasets import DateOrder, Decimal
 from yoto_spec.errors import quote
 
@@ -67,7 +69,7 @@ def read_number(value: object, decimal: Decimal = ".") -> float:
         number = _spelt_number(value.strip(PADDING), decimal)
     elif value is None:
         return math.nan
-    elif isinstance(value, (float, int, numbers.Number)):
+    elif isinstance(value, (float, int, numbers.Number, np.bool_)):
         try:
             number = float(value)  # type: ignore[arg-type]
         except (OverflowError, TypeError):
@@ -96,7 +98,7 @@ def _spelt_number(text: str, decimal: Decimal) -> float:
 
 
 def is_infinite(text: str) -> bool:
-    return text.lower().lstrip("+-−") in ("inf", "infinity", "∞")
+    return bool(re.fullmatch(r"[-+−]?(inf|infinity|∞|[\d.,]+e\+?(30[89]|3[1-9]\d|[4-9]\d\d))", text.lower()))
 
 
 def read_date(value: object, date_order: DateOrder | None = None) -> float:

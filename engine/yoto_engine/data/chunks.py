@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -39,8 +39,8 @@ class Reading:
     #: Whether pictures come with a `file` column of their names.
     name_pictures: bool = False
     notes: list[str] = field(default_factory=list)
-    #: The separator of a text table. Other formats write their numbers with a point.
-    separator: str | None = None
+    #: How far the format says that `1.000` is one: a sheet's text and a file with semicolons do not.
+    decimal_point: Literal["certain", "usual", "doubtful"] = "certain"
     #: Types that the format itself settles.
     types: dict[str, ColumnType] = field(default_factory=dict)
     #: Columns that had no name, which are dropped if they turn out empty.
@@ -72,7 +72,10 @@ class Reading:
     def spell(self, value: object) -> str:
         """A typed cell as the text that reads back as the same value."""
         if isinstance(value, float):
-            return repr(value).removesuffix(".0").replace(".", self.options.decimal or ".")
+            text = repr(value).removesuffix(".0")
+            if text[-4:-3] == ".":  # three decimals could pass for thousands
+                text += "0"
+            return text.replace(".", self.options.decimal or ".")
         if isinstance(value, bool):
             return str(value).lower()
         return "" if value is None else str(value)

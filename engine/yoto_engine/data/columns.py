@@ -60,11 +60,10 @@ def plan_columns(
         if kind == "number":
             fit = numbers[name]
             decimal = file_decimal or (usual[name].decimal if name in usual else None)
-            # Only a file that shows a sign of decimal commas can mean a thousand by 1.000.
             if fit.ambiguous and "." in fit.ambiguous.text:
-                decimal = (
-                    "." if not reading.separator else decimal or (None if reading.separator == ";" else ".")
-                )
+                decimal = {"certain": ".", "usual": decimal or ".", "doubtful": decimal}[
+                    reading.decimal_point
+                ]
             column = Column(name=name, type=kind, decimal=_spelling(name, fit, decimal, "decimal") or ".")
         elif kind == "date":
             order = file_order or (usual[name].date_order if name in usual else None)
@@ -82,7 +81,14 @@ def _guess_type(name: str, survey: Survey) -> ColumnType:
         return "text"
     if survey.digits_only and survey.coded:
         return "category"
+    if survey.date.spellings and not survey.date.bad and "date" in name.lower():  # even 20240131
+        return "date"
     if survey.number.mostly:
+        if len(signs := set(cells.CURRENCIES).intersection("".join(survey.sample))) > 1:
+            raise InvalidInput(
+                f"column {quote(name)} mixes the currencies {' and '.join(sorted(signs))}; "
+                f"convert them to one, or make it a number in `types`"
+            )
         return "number"
     if survey.date.mostly:
         return "date"
@@ -130,11 +136,15 @@ def _spelling(name: str, fit: Fit, otherwise: Any, option: str) -> Any:
 def _real_words(name: str, survey: Survey, marks: set[str], reading: Reading) -> set[str]:
     """The words for a blank that are values in this category; `marks` are those that numbers and dates use."""
     real = {word.strip().lower() for word in reading.options.not_missing}
-    guessed = set()
-    if "none" not in marks:
-        guessed.add("none")
-    if len(survey.sample) > 1 and all(re.fullmatch("[A-Z]{2,4}", text) for text in survey.sample):
-        guessed |= {"na"} if any(len(text) == 2 for text in survey.sample) else set()
+    guessed = {"none"} - marks
+    lengths = {len(text) if text.isalpha() and text.isupper() else 0 for text in survey.sample}
+    if 2 in lengths and lengths <= {
+        2,
+        3,
+        4,
+        5,
+    }:  # Namibia among DE and FR, or North America beside EU and APAC
+        guessed.add("na")
     if reading.types.get(name):  # somebody named a folder so
         real |= cells.BLANKS
     for word in sorted(survey.blank_words):

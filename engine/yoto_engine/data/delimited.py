@@ -26,9 +26,10 @@ LONGEST_LINE = CHUNK_BYTES
 
 
 def read_delimited(path: Path, reading: Reading) -> Iterator[Chunk]:
-    separator = reading.separator = reading.options.separator or _find_separator(path, reading)
+    separator = reading.options.separator or _find_separator(path, reading)
     if separator in '"\r\n\0' or not separator.isascii():
         raise InvalidInput(f"separator: {quote(separator)} cannot separate cells; use one like ',' or ';'")
+    reading.decimal_point = "doubtful" if separator == ";" else "usual"
     with closing(_rows(path, reading, separator)) as rows:
         at = reading.options.header_row or 0
         header = find_header(_sample(row for row in rows if row[0] >= at), reading)
@@ -76,12 +77,11 @@ def _find_separator(path: Path, reading: Reading) -> str:
     if sample and (declared := re.fullmatch(r'"?sep=(.)"?', sample[0].strip(" "))):
         return declared[1]
 
-    def score(separator: str) -> tuple[int, int]:
+    def score(separator: str) -> int:
         with suppress(csv.Error):
             widths = [len(row) for row in csv.reader(sample, delimiter=separator, skipinitialspace=True)]
-            for width, rows in Counter(width for width in widths if width > 1).most_common(1):
-                return rows, -widths.index(width)
-        return 0, 0
+            return max(Counter(width for width in widths if width > 1).values(), default=0)
+        return 0
 
     best = max(SEPARATORS, key=score)
     if (
@@ -91,9 +91,9 @@ def _find_separator(path: Path, reading: Reading) -> str:
         and all(re.fullmatch(r"[-\d.,]+", s) for s in sample[1:])
     ):
         return ";"  # one column of decimal commas
-    if score(best)[0]:
+    if score(best):
         return best
-    if len(sample) > 1 and all(re.search(r"(^| )-?[\d.]+( |$)", s) and " " in s.strip() for s in sample[1:]):
+    if score(" ") == len(sample) > 1 and all(re.search(r" -?[\d.]+( |$)", line) for line in sample[1:]):
         raise InvalidInput(
             "the cells seem to be separated by spaces; set `separator` to ' ', or to ',' if not"
         )

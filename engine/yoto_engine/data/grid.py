@@ -44,13 +44,6 @@ def find_header(sample: list[Row], reading: Reading) -> Header:
             f"skipped {len(above)} row(s) above the header in row {at}, starting with {first}"
         )
     written = options.columns or rows[at]
-    width = max(len(row) for number, row in rows.items() if number >= at)
-    if not reading.separator:  # a sheet has no ragged rows, only columns without a name
-        if options.columns and len(written) != width:
-            raise InvalidInput(
-                f"columns: there are {len(written)} names for {width} columns; give one for each"
-            )
-        written = written + [""] * (width - len(written))
     return Header(at, rows.get(at, written), reading.name_columns(written))
 
 

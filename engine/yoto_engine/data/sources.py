@@ -69,7 +69,7 @@ def _read_file(path: Path, reading: Reading, nested: bool) -> Iterator[Chunk]:
         raise InvalidInput(
             "this format cannot be read; save it as CSV, xlsx, Parquet, JSON Lines, zip, tar or .npz"
         )
-    if re.match(rb'[\s\0\xef\xbb\xbf\xfe\xff]*(\[[\s\0]*)?\{[\s\0]*["}]', start):
+    if re.search(rb'(?m)^[\s\xef\xbb\xbf\xfe\xff]*(\[\s*)?\{\s*"[^"]*"\s*:', start.replace(b"\0", b"")):
         return read_json_lines(path, reading)
     return read_delimited(path, reading)
 

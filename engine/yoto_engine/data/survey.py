@@ -116,11 +116,13 @@ class Survey:
         self.filled += int(counts.sum())
         if len(self.sample) < SAMPLED:
             self.sample.update(dict.fromkeys(values.drop_null()[:SAMPLED].to_pylist()))
-        self.digits_only = self.digits_only and pc.all(pc.ascii_is_decimal(values), min_count=0).as_py()
+        if self.digits_only:
+            digits = pc.ascii_ltrim(values, "-")
+            self.digits_only = pc.all(pc.ascii_is_decimal(digits), min_count=0).as_py()
         if self.digits_only and not self.coded:
-            length = vectors.floats(pc.binary_length(values))
+            length = vectors.floats(pc.binary_length(digits))
             self.coded = bool(
-                ((length > 15) | (length > 1) & vectors.mask(pc.starts_with(values, "0"))).any()
+                ((length > 15) | (length > 1) & vectors.mask(pc.starts_with(digits, "0"))).any()
             )
         texts = Texts(values, counts, codes, rows)
         self.number.add(texts)

@@ -1,0 +1,125 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from yoto_engine.data.tally import Tally
+from yoto_spec.errors import InvalidInput
+
+RANDOM = np.random.default_rng(0)
+WORDS = ["the", "box", "came", "late", "but", "it", "works", "well"]
+
+
+def csv(**columns):
+    return "\n".join(",".join(map(str, row)) for row in [columns, *zip(*columns.values(), strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind", "identifier"),
+    [
+        ("n", range(1, 41), "number", True),
+        ("n", RANDOM.permutation(40), "number", True),
+        ("customerId", range(7000, 7400, 10), "number", True),
+        ("year", range(1980, 2020), "number", False),
+        ("paid", np.sort(RANDOM.choice(10**6, 40, replace=False)), "number", False),
+        ("mass", np.linspace(0, 39, 40) ** 1.1, "number", False),
+        ("ref", [f"A-{n}" for n in range(40)], "text", True),
+        ("ref", [f"A-{n // 2}" for n in range(1000)], "category", False),
+        ("shop_id", [n // 3 * 7 for n in range(1000)], "category", False),
+        ("review", [" ".join(RANDOM.choice(WORDS, 6)) for _ in range(30)] + ["fine"] * 10, "text", False),
+        ("answer", ["I do not agree at all", "I agree with most of it"] * 20, "category", False),
+        ("children", ["0", "1", "2", "3+"] * 10, "category", False),
+        ("term", ["36 months", "60 months"] * 20, "category", False),
+        ("order_date", [20240131, 20240201] * 20, "date", False),
+        ("unused", ["NA"] * 40, "text", False),
+    ],
+)
+def test_what_a_column_is(read, name, cells, kind, identifier):
+    [column] = read(csv(**{name: cells})).profile.columns
+    assert (column.type, column.identifier) == (kind, identifier)
+
+
+def test_codes_keep_every_digit(read):
+    table = read(csv(a=["007", "7", "007"], b=[2**53, 2**53 + 1, 2**53], c=[123456789, 123456788, 1]))
+    assert table.labels("a")[1] == ["7", "007"]
+    assert table.labels("b")[1] == [str(2**53), str(2**53 + 1)]
+    assert table.labels("c")[1] == [1, 123456788, 123456789]
+
+
+@pytest.mark.parametrize(
+    ("cells", "number", "options", "missing"),
+    [
+        (["male", "NA", "female"], "", {}, 1),
+        (["M", "NA", "F"], "", {}, 1),
+        (["DE", "NA", "FR"], "NA", {}, 0),
+        (["Mild", "None", "Severe"], "", {}, 0),
+        (["Mild", "None", "Severe"], "None", {}, 1),
+        (["?", "null", "alternative"], "", {}, 2),
+        (["?", "null", "alternative"], "", {"not_missing": ["NULL"]}, 1),
+    ],
+)
+def test_when_a_word_for_missing_is_a_value(read, cells, number, options, missing):
+    table = read(csv(word=cells, n=[1.5, number, 2]), **options)
+    assert [column.missing for column in table.profile.columns] == [missing, 1]
+    assert (table.labels("word")[0] == -1).sum() == missing
+
+
+def test_spellings_of_a_label_are_one_category_in_any_row_order(read):
+    cells = ["male", " Male", "Male ", "FEMALE", "?", "female", "female"]
+    for order in (1, -1):
+        table = read(csv(sex=cells[::order], y=[0.0, 1, 1, 0, -0.0, 1.0, 1][::order]))
+        codes, labels = table.labels("sex")
+        assert (codes.tolist()[::order], labels) == ([1, 1, 1, 0, -1, 0, 0], ["female", "Male"])
+        sex, y = table.profile.columns
+        assert (sex.counts, sex.distinct, sex.missing) == ({"Male": 3, "female": 3}, 2, 1)
+        assert y.counts == {"0": 3, "1": 4}
+
+
+def test_the_profile_records_the_spellings(read):
+    a, b = read("a;b\n1,5;01/31/2024\n").profile.columns
+    assert (a.decimal, b.date_order) == (",", "mdy")
+
+
+def test_types_override_the_guess(read):
+    table = read(csv(id=range(20), zip=["01", "02"] * 10), types={"id": "number", "zip": "number"})
+    assert [column.identifier for column in table.profile.columns] == [False, False]
+    assert table.numbers("zip")[:2].tolist() == [1, 2]
+    for types, message in [({"zap": "text"}, "did you mean 'zip'"), ({"zip": "date"}, "'zip', row 2")]:
+        with pytest.raises(InvalidInput, match=message):
+            read("zip\n01\n", types=types)
+
+
+def test_many_distinct_values_are_estimated():
+    tally = Tally(kept=4096)
+    for start in range(0, 100_000, 10_000):
+        tally.add(pa.array(np.arange(start, start + 20_000.0)), np.ones(20_000, np.int64))
+    assert tally.distinct == pytest.approx(110_000, rel=0.05)
+    assert tally.counts is None
+
+
+def test_the_public_tables(read, shared_data):
+    def profile(name, **options):
+        found = read(shared_data / "tables" / name, **options).profile
+        return found.rows, {column.name: column for column in found.columns}
+
+    rows, adult = profile("adult.csv")
+    assert (rows, adult["workclass"].missing, adult["fnlwgt"].type) == (32561, 1836, "number")
+    with pytest.raises(InvalidInput, match="`columns`"):
+        profile("adult.test")
+    rows, test = profile("adult.test", columns=list(adult))
+    assert (rows, [c.type for c in test.values()]) == (16281, [c.type for c in adult.values()])
+    rows, bank = profile("bank.csv")
+    assert (rows, bank["y"].counts) == (4521, {"no": 4000, "yes": 521})
+    rows, housing = profile("housing.csv")
+    assert (rows, housing["total_bedrooms"].missing) == (20640, 207)
+    rows, penguins = profile("penguins.csv")
+    assert (rows, penguins["sex"].missing, penguins["body_mass_g"].type) == (344, 11, "number")
+    rows, titanic = profile("titanic.csv")
+    assert (rows, [name for name in titanic if titanic[name].identifier]) == (891, ["PassengerId", "Name"])
+
+
+def test_the_energy_table_is_the_same_as_text_and_as_a_workbook(read, shared_data):
+    text, sheet = (read(shared_data / "tables" / f"ENB2012_data.{suffix}") for suffix in ("csv", "xlsx"))
+    for table in (text, sheet):
+        assert (table.rows, [column.type for column in table.profile.columns]) == (768, ["number"] * 10)
+    for column in text.profile.columns:  # the text was saved with two decimals
+        np.testing.assert_allclose(text.numbers(column.name), sheet.numbers(column.name), atol=0.00501)
