@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 from typing import Literal
 
 import structlog
@@ -14,6 +15,16 @@ class LogSettings(BaseSettings):
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = "auto"
+
+
+class _StandardError:
+    """A log that cannot be written, as on a full disk, must not stop the work that it tells of."""
+
+    def msg(self, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(line + "\n")
+
+    debug = info = warning = error = critical = exception = msg
 
 
 def configure_logging(settings: LogSettings | None = None) -> None:
@@ -40,7 +51,7 @@ def configure_logging(settings: LogSettings | None = None) -> None:
     structlog.configure(
         processors=[*context, *renderers],
         wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+        logger_factory=lambda *_: _StandardError(),
     )
     handler = logging.StreamHandler()
     handler.setLevel(logging.DEBUG if settings.log_level == "debug" else logging.WARNING)

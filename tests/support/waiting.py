@@ -3,7 +3,7 @@
 import time
 
 
-def wait_for(condition, timeout=120):
+def wait_for(condition, timeout=90):
     """The first true value of `condition()`. The timeout only ends a test that has already failed."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

@@ -11,12 +11,15 @@ import sys
 import traceback
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import BinaryIO, NoReturn
 
 from yoto_spec.logs import configure_logging
 from yoto_workers.messages import Alive, Assignment, Exited, Message, Ready
 
 _PR_SET_PDEATHSIG = 1
+# What every job would otherwise import for itself, on first use.
+_LATE_IMPORTS = ("torch._dynamo", "onnxscript", "yoto_engine.graphs")
 
 
 def main(channel: BinaryIO) -> None:
@@ -26,6 +29,8 @@ def main(channel: BinaryIO) -> None:
 
     from yoto_workers import training
 
+    for module in _LATE_IMPORTS:
+        import_module(module)
     gc.freeze()  # or each child's first collection would copy every page of the imports
     # Looking for a GPU starts CUDA, which does not survive a fork.
     _, status = os.waitpid(_fork(lambda: send(Ready(gpu=training.gpu_name()))), 0)
@@ -54,14 +59,16 @@ def _fork(task: Callable[[], None]) -> int:
 
 
 def _run_and_exit(parent: int, task: Callable[[], None]) -> NoReturn:
+    code = 1
     try:
         _die_with(parent)
         task()
+        code = 0
         sys.stdout.flush()
     except BaseException:
         traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
+    finally:
+        os._exit(code)
 
 
 def _die_with(parent: int) -> None:

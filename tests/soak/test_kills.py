@@ -1,0 +1,115 @@
+"""Random kills across many jobs. SOAK_JOBS, SOAK_KILLS and SOAK_SEED set the run."""
+
+import os
+import random
+import time
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.support.cluster import DECIDED, PUBLISHED, STAGING, Cluster, family, saving
+from tests.support.s3 import LocalS3
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.soak
+
+JOBS = int(os.environ.get("SOAK_JOBS", 50))
+KILLS = int(os.environ.get("SOAK_KILLS", 200))
+SEED = int(os.environ.get("SOAK_SEED", 0))
+
+VICTIMS = {"child": 12, "nursery": 1, "worker": 3, "redis": 3, "everything": 1}
+# Random times seldom fall in the milliseconds of a save or a publication, so half the kills wait for one.
+MOMENTS = {None: 8, saving(r"\d+"): 5, STAGING: 1, DECIDED: 1, PUBLISHED: 1}
+
+
+def pick(chance, odds):
+    return chance.choices(list(odds), list(odds.values()))[0]
+
+
+def strike(cluster, chance, jobs):
+    """Kill something while one of the jobs is running, and name it; None if they finish first."""
+
+    def done():
+        return all(cluster.jobs.get(job).finished for job in jobs)
+
+    def training():
+        return [processes for processes in map(family, cluster.workers) if len(processes) > 2]
+
+    victim, moment, delay = pick(chance, VICTIMS), pick(chance, MOMENTS), chance.expovariate(2)
+    if moment:
+        cluster.trap(moment)
+        wait_for(lambda: cluster.sprung() or done())
+        busy = [each for each in map(family, cluster.workers) if cluster.sprung() in {p.pid for p in each}]
+    else:
+        time.sleep(delay)
+        busy = wait_for(lambda: training() or (done() and [[]]))
+    if done() or not any(busy):
+        cluster.release()
+        return None
+
+    processes = busy[0] if len(busy) == 1 else random.Random(delay).choice(busy)
+    if victim == "child" and len(processes) < 3:
+        victim = "worker"  # it is the worker that publishes
+    if victim in ("redis", "everything"):
+        cluster.redis.kill()
+    for worker in cluster.workers:
+        if victim == "everything" or (victim == "worker" and worker.pid == processes[0].pid):
+            cluster.kill(worker)
+            cluster.start_worker()
+    if victim in ("child", "nursery"):
+        with suppress(psutil.NoSuchProcess):
+            processes[2 if victim == "child" else 1].kill()
+    cluster.release()
+    if victim in ("redis", "everything"):
+        time.sleep(delay)
+        cluster.redis.start()
+    return victim
+
+
+def test_no_job_is_lost_stuck_or_doubled(tmp_path):
+    chance, kills, submitted = random.Random(SEED), Counter(), 0
+    with Cluster(tmp_path) as cluster:
+        for _ in range(2):
+            cluster.start_worker()
+        expected = [cluster.weights(job) for job in [cluster.submit(seed=seed) for seed in range(2)]]
+        assert expected[0] != expected[1]
+
+        while submitted < JOBS or kills.total() < KILLS:
+            jobs = [cluster.submit(seed=seed) for seed in range(2)]
+            submitted += len(jobs)
+            due = min(KILLS * submitted // JOBS, KILLS, kills.total() + 10)
+            while kills.total() < due and (victim := strike(cluster, chance, jobs)):
+                kills[victim] += 1
+            assert [cluster.weights(job) for job in jobs] == expected
+            assert len(cluster.workers) == 2
+
+        stats = cluster.jobs.stats()
+        assert (stats.outcomes["succeeded"], stats.running, sum(stats.queued.values())) == (
+            submitted + 2,
+            0,
+            0,
+        )
+        print(
+            f"{submitted} jobs, {stats.outcomes['requeued']} requeues, {kills.total()} kills: {dict(kills)}"
+        )
+
+
+def test_workers_that_share_only_redis_and_a_bucket_drain_the_queue(tmp_path, monkeypatch):
+    with LocalS3() as s3, Cluster(tmp_path, s3.new_bucket(monkeypatch)) as cluster:
+        first = cluster.start_worker()
+        moved = cluster.submit(steps=3000, checkpoint_every=200)
+        wait_for(lambda: cluster.files.keys(f"checkpoints/{moved}"))
+        cluster.kill(first)
+        for _ in range(3):
+            cluster.start_worker()
+        unharmed = cluster.submit(steps=3000, checkpoint_every=200)
+        drained = [
+            cluster.finished(job) for job in [cluster.submit(model="one") for _ in range(min(JOBS, 20))]
+        ]
+
+        assert cluster.weights(moved) == cluster.weights(unharmed)
+        assert cluster.jobs.get(moved).resumed_from >= 200
+        assert sorted(job.version for job in drained) == list(range(1, len(drained) + 1))
+        assert cluster.models.state("one").published == {job.id: job.version for job in drained}
