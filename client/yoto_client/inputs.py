@@ -20,7 +20,7 @@ _FEW = 16
 
 
 def columns_of(inputs: Inputs) -> dict[str, Any] | list[Any]:
-    """Lists and arrays by name. Rows that differ in their keys stay rows, for the server to judge."""
+    """Lists and arrays by name. Rows whose keys differ stay rows, for the server to judge."""
     if isinstance(inputs, dict | Mapping):
         return {
             str(name): values if type(values) is list else _column(values) for name, values in inputs.items()
@@ -35,7 +35,7 @@ def columns_of(inputs: Inputs) -> dict[str, Any] | list[Any]:
 
 
 def put_inputs(message: pb.PredictRequest | pb.SweepRequest, inputs: dict[str, Any] | list[Any]) -> None:
-    """Arrays and files go as tensors. JSON takes the rest, since it keeps apart the types within one column."""
+    """Arrays and files go as tensors. JSON takes the rest, since a column may mix types."""
     if isinstance(inputs, dict):
         plain = {}
         for name, values in inputs.items():

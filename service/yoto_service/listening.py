@@ -5,7 +5,7 @@ import contextlib
 import signal
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from multiprocessing import parent_process
 
@@ -45,17 +45,24 @@ async def _until_stopped(servers: tuple[Server, ...]) -> None:
     if parent := parent_process():
         loop.add_reader(parent.sentinel, orphaned, parent.sentinel)
 
-    async def run(server: Server) -> None:
-        try:
-            async with server:
-                await stop.wait()
-        finally:
-            stop.set()
+    await serve_until(stop, servers)
 
-    # Side by side, so that they drain at the same time.
-    for outcome in await asyncio.gather(*map(run, servers), return_exceptions=True):
-        if outcome:
-            raise outcome
+
+async def serve_until(
+    stop: asyncio.Event, servers: Sequence[Server], started: Callable[[list[int]], None] | None = None
+) -> None:
+    """Start the servers in turn, tell `started` their ports, and in the end drain them all at once."""
+    running: list[Server] = []
+    ports = []
+    try:
+        for server in servers:
+            ports.append(await server.__aenter__())
+            running.append(server)
+        if started:
+            started(ports)
+        await stop.wait()
+    finally:
+        await asyncio.gather(*(server.__aexit__(None, None, None) for server in running))
 
 
 @contextlib.asynccontextmanager

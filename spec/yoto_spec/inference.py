@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, SkipValidation
+from pydantic import ConfigDict, Field, JsonValue, SkipValidation
 
 from yoto_spec.datasets import Label
 from yoto_spec.goals import Goal, Resolution
@@ -23,7 +23,12 @@ Inputs = Annotated[
 ]
 
 
-class PredictRequest(Spec):
+class _Body(Spec):
+    # FastAPI warns about a body whose schema is built later than its route.
+    model_config = ConfigDict(defer_build=False)
+
+
+class PredictRequest(_Body):
     """Give at most one of `weights`, `goal` and `preset`."""
 
     inputs: Inputs
@@ -33,7 +38,7 @@ class PredictRequest(Spec):
     preset: str | None = None
 
 
-class SweepRequest(Spec):
+class SweepRequest(_Body):
     """The λ are listed in `weights`, or else are `steps` even steps along the range of one `term`."""
 
     inputs: Inputs
@@ -43,7 +48,7 @@ class SweepRequest(Spec):
     steps: int | None = None
 
 
-class ResolveRequest(Spec):
+class ResolveRequest(_Body):
     goal: SkipValidation[Goal]
 
 

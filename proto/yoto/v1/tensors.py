@@ -45,7 +45,7 @@ def add_tensor(tensors: Tensors, name: str, values: Values, *, readable: bool = 
 def read_tensor(tensor: Tensor, field: str) -> Values:
     """`field` is where the tensor stands, such as `inputs`. An array from `data` is read-only."""
     data, numbers, strings, files = tensor.data, tensor.numbers, tensor.strings, tensor.files
-    shape = tensor.shape[:] or None
+    shape = tensor.shape[:]
     try:
         if bool(data) + bool(numbers) + bool(strings) + bool(files) > 1:
             raise ValueError("fill in only one of data, numbers, strings and files")
@@ -61,23 +61,23 @@ def read_tensor(tensor: Tensor, field: str) -> Values:
         raise InvalidInput(f"{field}.{tensor.name[:64]}: {error}") from None
 
 
-def from_bytes(data: bytes | memoryview, dtype: np.dtype[Any], shape: Sequence[int] | None) -> Array:
+def from_bytes(data: bytes | memoryview, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
     """Raises `ValueError`, as `shaped` does."""
     if len(data) % dtype.itemsize:
         raise ValueError(f"{len(data)} bytes are no whole number of {dtype.name}; check the type")
     return shaped(np.frombuffer(data, dtype), shape)
 
 
-def shaped(flat: Array, shape: Sequence[int] | None) -> Array:
+def shaped(flat: Array, shape: Sequence[int]) -> Array:
     """Raises `ValueError` with the fix if the shape is not that of the values."""
-    if shape is None or (len(shape) == 1 and shape[0] == len(flat)):
+    if not shape or (len(shape) == 1 and shape[0] == len(flat)):
         return flat
-    if len(shape) > _MOST_DIMENSIONS or min(shape, default=0) < 0 or math.prod(shape) != len(flat):
+    if len(shape) > _MOST_DIMENSIONS or min(shape) < 0 or math.prod(shape) != len(flat):
         raise ValueError(f"its shape is {quote(list(shape))}, but it has {len(flat)} values; make them agree")
     return flat.reshape(shape)
 
 
-def check_list(count: int, shape: Sequence[int] | None) -> None:
+def check_list(count: int, shape: Sequence[int]) -> None:
     """Strings and files come one to a row."""
-    if shape is not None and list(shape) not in ([count], [count, 1]):
+    if shape and list(shape) not in ([count], [count, 1]):
         raise ValueError(f"its shape is {quote(list(shape))}, but it has {count} values; make it [{count}]")

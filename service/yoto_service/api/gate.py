@@ -20,7 +20,7 @@ from yoto_spec.limits import Limits
 
 log = structlog.get_logger()
 
-_GUARDED = re.compile(r"/v\d+(/|$)(?!health/(live|ready)$)|/metrics")
+_GUARDED = re.compile(r"(?!/v2/health/)/(v\d+|metrics)")
 _INFERENCE = re.compile(
     r"POST /v1/models/[^/]+/(predict|sweep|resolve)"
     r"|(GET|HEAD) (/v1/models/[^/]+(/front)?|/metrics)"

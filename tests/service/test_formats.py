@@ -1,0 +1,105 @@
+"""Properties of the tensor formats, and of the nesting check."""
+
+import json
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
+
+from yoto.v1 import inference_pb2 as pb
+from yoto.v1.tensors import add_tensor, read_tensor
+from yoto_service.json_text import check_nesting
+from yoto_service.oip import tensors
+from yoto_spec.errors import InvalidInput, TooLarge
+from yoto_spec.limits import Limits
+
+DTYPES = (
+    arrays.boolean_dtypes()
+    | arrays.integer_dtypes()
+    | arrays.unsigned_integer_dtypes()
+    | arrays.floating_dtypes()
+)
+ARRAYS = arrays.arrays(DTYPES, arrays.array_shapes(min_side=0, max_dims=4, max_side=3))
+SHAPES = st.lists(st.integers(-2, 4) | st.integers(-(2**63), 2**63 - 1), max_size=70)
+JSON = st.recursive(
+    st.none() | st.text('[]{}"\\a'),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text('[]"\\'), inner),
+    max_leaves=10,
+)
+
+
+def sent(values):
+    message = pb.PredictRequest()
+    add_tensor(message.inputs, "x", values)
+    return pb.PredictRequest.FromString(message.SerializeToString()).inputs[0]
+
+
+@given(ARRAYS)
+def test_an_array_of_any_type_order_and_layout_arrives_as_it_was(array):
+    tensor = sent(array.T)
+    assert tensor.data == np.ascontiguousarray(array.T, array.dtype.newbyteorder("<")).tobytes()
+    np.testing.assert_array_equal(
+        read_tensor(tensor, "inputs"), array.T.astype(array.dtype.name), strict=True
+    )
+
+
+@given(st.lists(st.text(), min_size=1) | st.lists(st.binary(), min_size=1))
+def test_strings_and_files_arrive_as_they_were(values):
+    assert read_tensor(sent(values), "inputs") == values
+
+
+@given(SHAPES, st.integers(0, 14), st.binary(max_size=16), st.lists(st.floats(), max_size=4))
+def test_any_tensor_is_read_to_its_shape_or_refused(shape, dtype, data, numbers):
+    with suppress(InvalidInput):
+        values = read_tensor(
+            pb.Tensor(name="x", shape=shape, dtype=dtype, data=data, numbers=numbers), "inputs"
+        )
+        assert not shape or list(values.shape) == shape
+
+
+@given(ARRAYS.map(lambda array: array.astype(array.dtype.name)))
+def test_the_protocols_numbers_are_named_as_triton_names_them(array):
+    datatype = np_to_triton_dtype(array.dtype)
+    assert tensors.datatype_of(array) == datatype
+    for read in (
+        tensors.from_raw("x", datatype, array.shape, tensors.to_raw(array), 10),
+        tensors.from_list("x", datatype, array.shape, array.tolist()),
+    ):
+        np.testing.assert_array_equal(read, array)
+
+
+@given(st.lists(st.binary(), min_size=1, max_size=10))
+def test_the_protocols_bytes_are_framed_as_triton_frames_them(values):
+    raw = serialize_byte_tensor(np.array(values, object)).item()
+    assert tensors.to_raw(values) == raw
+    assert tensors.from_raw("x", "BYTES", [len(values)], raw, 10) == values
+
+
+@given(
+    st.sampled_from(["BYTES", "BF16", "FP32", "BOOL", "?"]),
+    SHAPES,
+    st.binary(max_size=16),
+    st.lists(JSON, max_size=3),
+)
+def test_any_protocol_tensor_is_read_or_refused(datatype, shape, data, values):
+    with suppress(InvalidInput):
+        assert shape[:1] in ([], [len(tensors.from_raw("x", datatype, shape, data, 10))])
+    with suppress(InvalidInput):
+        assert shape[:1] in ([], [len(tensors.from_list("x", datatype, shape, values))])
+
+
+@given(JSON)
+def test_nesting_is_measured_exactly_whatever_the_strings_hold(value):
+    def depth(value):
+        if not isinstance(value, list | dict):
+            return 0
+        return 1 + max(map(depth, value.values() if isinstance(value, dict) else value), default=0)
+
+    text = json.dumps([value]).encode()
+    check_nesting(text, Limits(max_nesting=depth([value])))
+    with pytest.raises(TooLarge):
+        check_nesting(text, Limits(max_nesting=depth(value)))
