@@ -56,10 +56,10 @@ def _map(member: Member, reading: Reading) -> NDArray[Any]:
     with member.open() as content:
         path = copy_out(content, reading)
     try:
-        return np.asarray(np.lib.format.open_memmap(path, "r"))  # type: ignore[no-untyped-call]
-    except (ValueError, SyntaxError, TokenError, OverflowError, TypeError):
+        return np.asarray(np.lib.format.open_memmap(path, "r"))
+    except (ValueError, SyntaxError, TokenError, OverflowError, TypeError, Warning):
         raise InvalidInput(
-            f"array {quote(member.name.stem)} is damaged or holds Python objects; save plain numbers or strings"
+            f"array {quote(member.name.stem)} is damaged or holds Python objects; save numbers or strings"
         ) from None
 
 

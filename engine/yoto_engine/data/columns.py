@@ -92,7 +92,7 @@ def _guess_type(name: str, survey: Survey) -> ColumnType:
         return "number"
     if survey.date.mostly:
         return "date"
-    units = Counter(unit[1] or unit[2] for text in survey.sample if (unit := _WITH_UNIT.fullmatch(text)))
+    units = Counter(found[1] or found[2] for text in survey.sample if (found := _WITH_UNIT.fullmatch(text)))
     for unit, count in units.most_common(1):
         measured = count > min(2 * ENOUGH, max(2, survey.filled // 2))
         if measured and count == len(survey.number.bad_texts & survey.sample.keys()):
@@ -127,14 +127,14 @@ def _spelling(name: str, fit: Fit, otherwise: Any, option: str) -> Any:
         return fit.spellings[0]
     if fit.ambiguous and not otherwise:
         raise InvalidInput(
-            f"column {quote(name)}, row {fit.ambiguous.row}: {quote(fit.ambiguous.text)} can be read in two ways; "
-            f"set `{option}` to {' or '.join(map(repr, fit.spellings))}"
+            f"column {quote(name)}, row {fit.ambiguous.row}: {quote(fit.ambiguous.text)} "
+            f"can be read in two ways; set `{option}` to {' or '.join(map(repr, fit.spellings))}"
         )
     return otherwise
 
 
 def _real_words(name: str, survey: Survey, marks: set[str], reading: Reading) -> set[str]:
-    """The words for a blank that are values in this category; `marks` are those that numbers and dates use."""
+    """The words for a blank that are values here; `marks` are those that numbers and dates use."""
     real = {word.strip().lower() for word in reading.options.not_missing}
     guessed = {"none"} - marks
     lengths = {len(text) if text.isalpha() and text.isupper() else 0 for text in survey.sample}

@@ -1,7 +1,7 @@
 """CSV, TSV and their kin.
 
-Arrow reads for as long as the file is regular. From the first block that is not, Python's reader takes over: it
-is slower, but it forgives more and knows the number of each row.
+Arrow reads for as long as the file is regular. From the first block that is not, Python's reader takes over:
+it is slower, but it forgives more and knows the number of each row.
 """
 
 import csv
@@ -53,7 +53,8 @@ def lines(path: Path, reading: Reading) -> Generator[str, None, None]:
         raise InvalidInput(f"encoding: {quote(encoding)} is unknown; use one like cp1252 or utf-16") from None
     except UnicodeError:
         raise InvalidInput(
-            f"the file is not {encoding.upper()} text; save it as UTF-8, or set `encoding` (such as cp1252 or utf-16)"
+            f"the file is not {encoding.upper()} text; "
+            f"save it as UTF-8, or set `encoding` (such as cp1252 or utf-16)"
         ) from None
 
 
@@ -185,7 +186,7 @@ def _as_wide_as(header: Header, rows: Iterable[Row], reading: Reading) -> Iterat
         if len(row) != width and "".join(row[width:] if len(row) >= named else row).strip(PADDING):
             expected = "`columns` names" if reading.options.columns else f"the header in row {header.row} has"
             raise InvalidInput(
-                f"row {number} has {len(row)} cell(s) where {expected} {named}, starting with {quote(row[0])}; "
-                f"correct that row, or set `separator` or `header_row`"
+                f"row {number} has {len(row)} cell(s) where {expected} {named}, "
+                f"starting with {quote(row[0])}; correct that row, or set `separator` or `header_row`"
             )
         yield number, row[:width]

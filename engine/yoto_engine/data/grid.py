@@ -48,7 +48,7 @@ def find_header(sample: list[Row], reading: Reading) -> Header:
 
 
 def _guess(rows: dict[int, list[str]]) -> int:
-    """The first row about as full as the table, or a full row of words that follows it before any data does."""
+    """The first row over half as full as the table, unless a fuller row of words comes before the data."""
     filled = {number: sum(map(bool, row)) for number, row in rows.items()}
     full = sorted(filled.values())[len(filled) * 9 // 10]
     at = next(number for number in rows if 2 * filled[number] > full)

@@ -1,7 +1,6 @@
 """How one picture is read, in training and in serving: upright, 8 bits, grey or RGB, over white."""
 
 import io
-import warnings
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,12 +29,11 @@ SUFFIXES = {
     ".pbm",
 }
 
-Image.MAX_IMAGE_PIXELS = None  # `max_pixels` is the one limit
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # about odd metadata in users' files
-
 
 def decode(data: bytes, shape: Shape | None, limits: Limits) -> Pixels:
     """An encoded picture as `[height, width, channels]`, at its own size if `shape` is None."""
+    # Pillow's own limit guards what it allocates while opening a file; it only must not be below ours.
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or 0, limits.max_pixels)
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
             limits.check("max_pixels", image.width * image.height, "the number of pixels in the image")
@@ -43,6 +41,10 @@ def decode(data: bytes, shape: Shape | None, limits: Limits) -> Pixels:
                 image.draft(None, (2 * max(shape[:2]),) * 2)
             ImageOps.exif_transpose(image, in_place=True)
             return _fit(_flatten(image), shape)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise TooLarge(
+            f"the image has over {limits.max_pixels:,} pixels; make it smaller or raise YOTO_MAX_PIXELS"
+        ) from None
     except (TooLarge, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders fail with a dozen unrelated types
@@ -59,7 +61,7 @@ def conform(pixels: Pixels, shape: Shape | None) -> Pixels:
         return pixels
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size:
         raise InvalidInput(
-            f"an image must be uint8 [height, width, 1 to 4 channels], not {pixels.dtype} {list(pixels.shape)}"
+            f"an image is uint8 [height, width, 1 to 4 channels], not {pixels.dtype} {list(pixels.shape)}"
         )
     return _fit(_flatten(_image(pixels)), shape)
 
@@ -72,7 +74,8 @@ def encode_png(pixels: Pixels) -> bytes:
 
 def to_bytes(values: NDArray[np.number], white: float) -> Pixels:
     """Values from 0 to `white` as 0 to 255."""
-    return np.clip(np.rint(values.astype(np.float32) * (255 / white)), 0, 255).astype(np.uint8)
+    scaled = np.nan_to_num(values.astype(np.float32)).clip(0, white) * (255 / white)
+    return np.asarray(np.rint(scaled), np.uint8)
 
 
 def _image(pixels: Pixels) -> Image.Image:

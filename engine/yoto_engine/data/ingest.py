@@ -1,10 +1,10 @@
 """Any table or set of pictures, into one typed Parquet file and its profile.
 
-The first pass reads the source, surveys each column and spools its text to disk. The second converts the spool
-by what the whole file showed, so a surprise in the last row counts as much as one in the first.
+The first pass surveys each column and spools its text to disk. The second converts the spool by what the
+whole file showed, so a surprise in the last row counts as much as one in the first.
 
-In the Parquet file, numbers and dates (days since 1970) are float64, and categories and text are strings as
-written. Pictures are their encoded files, or fixed-size binary pixels if they came as an array. Blanks are null.
+In the Parquet file, numbers and dates (days since 1970) are float64, categories and text are strings as
+written, and blanks are null. Pictures are their encoded files, or fixed-size pixels if they came as an array.
 """
 
 from contextlib import ExitStack
@@ -38,7 +38,7 @@ def ingest(source: Path, target: Path, *, filename: str, options: ReadOptions, l
 
 
 def _write(spool: Spool, plans: dict[str, Plan], path: Path, reading: Reading) -> Profile:
-    tallies = {name: Tally(min(2**18, HASHES // len(plans))) for name in plans}
+    tallies = {name: Tally(min(2**16, HASHES // len(plans))) for name in plans}
     with ExitStack() as stack:
         writer = None
         for columns in spool.read(plans):

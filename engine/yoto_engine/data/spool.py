@@ -26,9 +26,6 @@ class Spool:
         self.surveys: dict[str, Survey] = {}
         self._path = reading.scratch / "spool"
         self._chunks = 0
-        options = reading.options
-        decimals = [options.decimal] if options.decimal else [".", ","]
-        orders = [options.date_order] if options.date_order else ["dmy", "mdy"]
         names: dict[str, None] = {}
         with (
             pa.OSFile(str(self._path), "w") as file,
@@ -39,7 +36,7 @@ class Spool:
                 for name, column in columns.items():
                     if pa.types.is_dictionary(column.type):
                         if name not in self.surveys:
-                            self.surveys[name] = Survey(decimals, orders)
+                            self.surveys[name] = Survey(reading.options)
                         self.surveys[name].add(column, chunk.rows)
                 batch = pa.record_batch({"": chunk.rows, **columns})
                 with pa.ipc.new_stream(file, batch.schema) as writer:

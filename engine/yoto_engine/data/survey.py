@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from yoto_engine.data import cells, vectors
+from yoto_spec.datasets import DateOrder, Decimal, ReadOptions
 
 #: How many of a column's distinct texts are kept as a sample.
 SAMPLED = 200
@@ -95,7 +96,11 @@ class Fit:
 
 
 class Survey:
-    def __init__(self, decimals: list[str], date_orders: list[str]) -> None:
+    """All the evidence about one column."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        decimals = [options.decimal] if options.decimal else get_args(Decimal)
+        date_orders = [options.date_order] if options.date_order else get_args(DateOrder)
         self.number = Fit(vectors.numbers, cells.read_number, dict.fromkeys(decimals, 0))
         self.date = Fit(vectors.dates, cells.read_date, dict.fromkeys(date_orders, 0))
         self.filled = 0

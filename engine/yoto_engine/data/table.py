@@ -31,7 +31,7 @@ class Table:
         """A number column, or a date column as days since 1970-01-01. NaN is a blank."""
         array = self._read(column)
         if pa.types.is_floating(array.type):
-            return np.require(array.to_numpy(), requirements="W")
+            return np.array(array.to_numpy(), np.float64)
         codes, labels = self.labels(column)
         try:
             return np.array([*map(cells.read_number, labels), math.nan])[codes]
@@ -126,7 +126,7 @@ class Table:
 
 
 #: Stored pictures passed the limits when they came in.
-_ADMITTED = Limits.model_construct(max_pixels=2**62)
+_ADMITTED = Limits.model_construct(max_pixels=2**31)
 
 
 def _natural(label: str) -> tuple[int, str]:

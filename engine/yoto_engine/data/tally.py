@@ -23,7 +23,7 @@ def number_label(value: float) -> int | float:
 
 
 class Tally:
-    """Rows per value while values are few, and their number from the `kept` smallest hashes (a KMV sketch)."""
+    """Rows per value while values are few, and their number from the smallest hashes (a KMV sketch)."""
 
     def __init__(self, kept: int) -> None:
         self.filled = 0

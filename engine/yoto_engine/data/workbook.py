@@ -1,9 +1,11 @@
 """One sheet of an xlsx workbook."""
 
-import re
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import IO
+from xml.parsers import expat
 from zipfile import ZipFile
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -12,21 +14,22 @@ from yoto_engine.data.chunks import CHUNK_BYTES, Chunk, Reading, gather
 from yoto_engine.data.grid import SAMPLE_ROWS, find_header, real_rows
 from yoto_spec.datasets import label_key
 from yoto_spec.errors import InvalidInput, TooLarge, quote, suggest
-
-_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Za-z]+)(\d{1,12})["'][^<>]*(?<!/)>""")
+from yoto_spec.limits import Limits
 
 
 def read_workbook(path: Path, reading: Reading) -> Iterator[Chunk]:
-    _check_area(path, reading)
+    _check_size(path, reading.limits)
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
             sheet = _choose_sheet(workbook, reading)
     except CalamineError as error:
         raise InvalidInput(f"the workbook is damaged ({quote(str(error))}); save it again") from None
+    if not sheet.height:
+        raise InvalidInput(f"sheet {quote(sheet.name)} is empty; it needs column names and rows of data")
     top = reading.options.header_row or 0
     rows = (
         (number, [reading.spell(getattr(cell, "value", cell)) for cell in row])  # an error cell has a `value`
-        for number, row in enumerate(sheet.iter_rows(preserve_errors=True) if sheet.height else [], 1)
+        for number, row in enumerate(sheet.iter_rows(preserve_errors=True), 1)
         if number >= top and row.count("") < len(row)
     )
     sample = list(islice(rows, SAMPLE_ROWS))
@@ -67,29 +70,61 @@ def _choose_sheet(workbook: CalamineWorkbook, reading: Reading) -> CalamineSheet
     return tables[0]
 
 
-def _check_area(path: Path, reading: Reading) -> None:
-    """Calamine lays a sheet out in full, so one far cell in a tiny file could take all the memory there is."""
-    area = filled = 0
+class _Extent:
+    """How far the values of a workbook's part reach, from its XML."""
+
+    def __init__(self) -> None:
+        self.values = self.width = self.height = 0
+        #: The cells that point to a shared string, and the most bytes that one such string takes.
+        self.shared = self.longest = 0
+        self._row = self._column = self._string_start = 0
+        self._parser = expat.ParserCreate()
+        self._parser.StartElementHandler = self._element
+
+    def scan(self, file: IO[bytes]) -> None:
+        try:
+            self._parser.ParseFile(file)
+        except (expat.ExpatError, ValueError, LookupError):
+            file.seek(0)  # pictures and the like are no XML, and no sheets
+            if any(b"sheetData" in block for block in iter(partial(file.read, CHUNK_BYTES), b"")):
+                raise InvalidInput("a sheet of the workbook is damaged; save it again") from None
+        if self._string_start:
+            self.longest = max(self.longest, self._parser.CurrentByteIndex - self._string_start)
+
+    def _element(self, name: str, attributes: dict[str, str]) -> None:
+        match name.rpartition(":")[2]:
+            case "c":
+                self._column += 1
+                self.shared += attributes.get("t") == "s"
+                if place := attributes.get("r"):
+                    letters = place.rstrip("0123456789")
+                    self._column, self._row = _column_number(letters), int(place[len(letters) :])
+            case "v" | "is":
+                self.values += 1
+                self.width, self.height = max(self.width, self._column), max(self.height, self._row)
+            case "row":
+                self._row, self._column = int(attributes.get("r", self._row + 1)), 0
+            case "si":
+                at = self._parser.CurrentByteIndex
+                self.longest, self._string_start = max(self.longest, at - (self._string_start or at)), at
+
+
+def _check_size(path: Path, limits: Limits) -> None:
+    """Calamine lays sheets out in full, so one far cell in a tiny file could take all the memory there is."""
+    parts = []
     with ZipFile(path) as archive:
         for member in archive.infolist():
-            width = height = 0
             with archive.open(member) as file:
-                tail = b""
-                while block := file.read(CHUNK_BYTES):
-                    found = _CELL.findall(tail + block)
-                    filled += len(found)
-                    width = max([width, *map(_column_number, {letters for letters, _ in found})])
-                    height = max([height, *map(int, {digits for _, digits in found})])
-                    tail = block[-256:]
-            reading.limits.check("max_columns", width, "the number of columns")
-            area += width * height
-            reading.limits.check("max_unpacked_bytes", 32 * area, "the unpacked size of the sheets")
-            if area > max(2_000_000, 50 * filled):
-                raise TooLarge(
-                    f"a sheet spreads its few cells over {height:,} rows and {width:,} columns; "
-                    f"delete the cells that lie far from the table"
-                )
+                parts.append(_Extent())
+                parts[-1].scan(file)
+    limits.check("max_columns", max(part.width for part in parts), "the number of columns")
+    area = sum(part.width * part.height for part in parts)
+    text = sum(part.shared for part in parts) * max(part.longest for part in parts)
+    limits.check("max_unpacked_bytes", 32 * area + text, "the size that the sheets may unpack to")
+    if area > max(2_000_000, 50 * sum(part.values for part in parts)):
+        raise TooLarge(f"the sheets spread few values over {area:,} cells; delete those far from the table")
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("@")) * 26**place for place, letter in enumerate(letters[:6].upper()[::-1]))
+@lru_cache(maxsize=2**14)
+def _column_number(letters: str) -> int:
+    return sum((ord(letter) - ord("@")) * 26**place for place, letter in enumerate(letters[:8].upper()[::-1]))

@@ -78,13 +78,14 @@ def xlsx(zipped):
             f'<Relationship Id="{name}" Type="{office}/worksheet" Target="worksheets/{name}.xml"/>'
             for name in sheets
         )
+        styles = '<xf numFmtId="0"/><xf numFmtId="14"/>'
         root = f'<Relationship Id="r" Type="{office}/officeDocument" Target="xl/workbook.xml"/>'
         return zipped(
             {
                 "_rels/.rels": f"<Relationships>{root}</Relationships>",
                 "xl/workbook.xml": f'<workbook xmlns:r="{office}"><sheets>{listed}</sheets></workbook>',
                 "xl/_rels/workbook.xml.rels": f"<Relationships>{related}</Relationships>",
-                "xl/styles.xml": '<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>',
+                "xl/styles.xml": f"<styleSheet><cellXfs>{styles}</cellXfs></styleSheet>",
                 **{f"xl/worksheets/{name}.xml": sheet(cells) for name, cells in sheets.items()},
             }
         )

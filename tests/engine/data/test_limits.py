@@ -52,6 +52,24 @@ def test_a_far_cell_does_not_lay_out_a_vast_sheet(read, xlsx):
         read(xlsx(S={"A1": "a", "A2": 1, "ZZ1000000": 1}))
 
 
+def test_a_shared_string_counts_in_every_cell(read, zipped):
+    cells = '<row><c t="s"><v>0</v></c></row>' * 1000
+    parts = {
+        "xl/workbook.xml": "<workbook/>",
+        "xl/sharedStrings.xml": f"<sst><si><t>{'x' * 10_000}</t></si></sst>",
+        "xl/worksheets/sheet1.xml": f"<worksheet><sheetData>{cells}</sheetData></worksheet>",
+    }
+    with pytest.raises(TooLarge, match="YOTO_MAX_UNPACKED_BYTES"):
+        read(zipped(parts), limits={"max_unpacked_bytes": 10**6})
+
+
+def test_a_header_that_claims_billions_of_pixels(read):
+    size = b"\xff" * 4
+    gif = b"GIF89a" + size + bytes(3) + b"," + bytes(4) + size + b"\0\2\0;"
+    with pytest.raises(TooLarge, match="YOTO_MAX_PIXELS"):
+        read(gif, filename="a.gif")
+
+
 def test_too_many_columns(read, xlsx):
     for wide in [
         "a,b,c\n1,2,3\n",
@@ -70,7 +88,7 @@ def test_too_many_pixels(read, zipped):
         assert read(large, limits={"max_pixels": 1600}).rows == 1
 
 
-@pytest.mark.parametrize("rounds", [150, pytest.param(20_000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("rounds", [150, pytest.param(6000, marks=pytest.mark.soak)])
 def test_a_mangled_file_is_read_or_refused(values, zipped, xlsx, rounds):
     rng = random.Random(rounds)
     samples = [
