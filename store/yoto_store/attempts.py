@@ -14,6 +14,7 @@ from yoto_spec.jobs import JobSpec
 from yoto_spec.progress import Note, Progress, RateSearch, Report, Started
 from yoto_spec.registry import Staged
 from yoto_store.job_records import JobRecord, JobRecords, index_key, job_key, reachable
+from yoto_store.paging import members
 
 #: How many attempts in a row may die before a new checkpoint. A kill may be no fault of the job's.
 MOST_CRASHES = 3
@@ -111,16 +112,17 @@ def take_turn(records: JobRecords, chore: str, seconds: float) -> bool:
 
 def reconcile(records: JobRecords) -> None:
     """Requeue the jobs of workers that went silent, and deliver again what RQ lost."""
-    for job_id in records.ids(index_key(status="running")):
-        recover(records, job_id)
+    for job in records.running():
+        recover(records, job.id)
 
     with reachable(), records.redis.pipeline() as pipe:
         pipe.zrange(index_key(status="queued"), 0, -1)
         for queue in records.queues.values():
             pipe.lrange(queue.key, 0, -1)
         queued, *delivered = pipe.execute()
-    for lost in set(queued).difference(*delivered):
-        _redeliver(records, lost.decode())
+    lost = (job_id.decode() for job_id in set(queued).difference(*delivered))
+    for job_id, _ in members(lost, records.find):
+        _redeliver(records, job_id)
 
 
 def recover(records: JobRecords, job_id: str) -> None:

@@ -4,10 +4,10 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 from urllib.parse import unquote, urlsplit
 from uuid import uuid4
 
@@ -77,15 +77,17 @@ class Files:
 
     @contextmanager
     def local(self, key: str) -> Iterator[Path]:
-        """The file on this machine's disk, for as long as the block lasts."""
-        with TemporaryDirectory(prefix="yoto-") as folder:
-            path = Path(folder, "file")
-            with _reachable(), path.open("wb") as target:
+        """The file on this machine's disk, for this process and as long as the block lasts."""
+        # The copy has no name, so it goes with this process however that ends.
+        with ExitStack() as stack:
+            with _reachable():
+                copy = stack.enter_context(TemporaryFile())
                 try:
-                    target.writelines(obstore.get(self._store, key).stream())
+                    copy.writelines(obstore.get(self._store, key).stream())
                 except FileNotFoundError:
                     raise _missing(key) from None
-            yield path
+                copy.seek(0)
+            yield Path(f"/dev/fd/{copy.fileno()}")
 
     def keys(self, prefix: str) -> dict[str, datetime]:
         """Every file under a folder, in order, with the time when it was written."""

@@ -1,10 +1,13 @@
 """Deleting what jobs leave behind: checkpoints, and staged files that never became a version."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+from yoto_spec.errors import Unreadable
 from yoto_store.files import Files
 from yoto_store.job_records import JobRecords
 from yoto_store.model_log import ModelLog
+from yoto_store.paging import members
 
 
 def tidy(files: Files, records: JobRecords, job_id: str) -> None:
@@ -26,21 +29,25 @@ def sweep(files: Files, records: JobRecords) -> None:
     cutoff = datetime.now(UTC) - timedelta(seconds=retention)
 
     def abandoned(job_id: str, folder: str) -> bool:
-        job = records.find(job_id)
-        if job is not None and (job.finished_at is None or job.finished_at > cutoff):
+        try:
+            job = records.find(job_id)
+        except Unreadable:
+            return False
+        if job and (job.finished_at is None or job.finished_at > cutoff or (job.staged and not job.version)):
             return False
         return all(written < cutoff for written in files.keys(folder).values())
 
     files.delete_unfinished(older_than=min(retention, 3600))
     for job_id in files.folders("checkpoints"):
-        tidy(files, records, job_id)
+        with suppress(Unreadable):
+            tidy(files, records, job_id)
         if abandoned(job_id, f"checkpoints/{job_id}"):
             files.delete_folder(f"checkpoints/{job_id}")
 
     log = ModelLog(files)
-    for model in files.folders("models"):
+    for model, state in members(files.folders("models"), log.read):
         # With an entry of the log lost, later versions would look abandoned.
-        if not log.is_whole(state := log.read(model)):
+        if not log.is_whole(state):
             continue
         published = {version.files.prefix for version in state.versions.values()}
         staged = {"/".join(key.split("/")[:5]) for key in files.keys(f"models/{model}/files")}

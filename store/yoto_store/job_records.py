@@ -31,6 +31,7 @@ from yoto_spec.progress import Report
 from yoto_spec.registry import Staged
 from yoto_spec.runs import Job, Status, StatusChanged
 from yoto_store import local_redis
+from yoto_store.paging import members
 from yoto_store.settings import StoreSettings
 
 OUTCOMES = "yoto:outcomes"
@@ -118,6 +119,9 @@ class JobRecords:
         with reachable():
             found = self.redis.zrevrangebylex(index, f"({before}" if before else "+", "-", start=0, num=most)
         return [job_id.decode() for job_id in cast(list[bytes], found)]
+
+    def running(self) -> list[JobRecord]:
+        return [job for _, job in members(self.ids(index_key(status="running")), self.find)]
 
     def transaction(self, body: Callable[[Pipeline], Any], *keys: str) -> Any:
         """Run `body` until none of `keys` changes under it. What it does after `multi()` is atomic."""

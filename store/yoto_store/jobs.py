@@ -71,7 +71,7 @@ class JobStore:
         job_id = new_job_id()
         content = _hash(json.dumps((written or spec).model_dump(mode="json"), sort_keys=True))
         # A job without a key gets its own, so that a transaction that is retried cannot queue it twice.
-        key = f"yoto:key:{_hash(idempotency_key or job_id)}"
+        key = _remembered_at(idempotency_key or job_id)
         job = JobRecord(
             id=job_id,
             model=spec.model,
@@ -95,6 +95,10 @@ class JobStore:
             return first
 
         return self._shown(self.records.transaction(body, key), self.workers)
+
+    def was_used(self, idempotency_key: str) -> bool:
+        with reachable():
+            return bool(self._redis.exists(_remembered_at(idempotency_key)))
 
     def get(self, job_id: str) -> Job:
         return self._shown(self.records.get(job_id), self.workers)
@@ -181,7 +185,7 @@ class JobStore:
         return roster.live(self.records)
 
     def stats(self) -> QueueStats:
-        running = list(filter(None, map(self.records.find, self.records.ids(index_key(status="running")))))
+        running = self.records.running()
         with reachable():
             queued: dict[str, int] = {device: queue.count for device, queue in self.records.queues.items()}
             counted = cast(dict[bytes, bytes], self._redis.hgetall(OUTCOMES))
@@ -207,6 +211,10 @@ def _obstacle(spec: JobSpec, workers: Sequence[WorkerInfo]) -> str | None:
     if spec.device == "cuda" and not any("cuda" in worker.devices for worker in workers):
         return "no live worker has a GPU; start one that does, or submit the job with device: auto"
     return None if workers else "no worker is running; start one with `yoto worker`"
+
+
+def _remembered_at(idempotency_key: str) -> str:
+    return f"yoto:key:{_hash(idempotency_key)}"
 
 
 def _hash(text: str) -> str:

@@ -4,7 +4,7 @@ A bundle is staged under `models/<name>/files/<job>/<attempt>/`, where nothing l
 version through one entry in the model's log.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from hashlib import sha256
 from uuid import uuid4
 
@@ -17,7 +17,7 @@ from yoto_spec.registry import Alias, Change, ModelState, ModelSummary, Preset, 
 from yoto_spec.schema import Page, Stored
 from yoto_store.files import Files
 from yoto_store.model_log import ModelLog
-from yoto_store.paging import page
+from yoto_store.paging import members, page
 
 _MANIFEST = "manifest.json"
 
@@ -36,6 +36,8 @@ class ModelStore:
     def stage(self, name: str, bundle: Bundle, job: str, attempt: int = 1) -> Staged:
         prefix = f"models/{check_name(name, 'model')}/files/{check_name(job, 'job')}/{attempt}"
         manifest = bundle.manifest.model_dump_json().encode()
+        # JSON has no NaN, so a manifest that holds one would be published and never load.
+        Manifest.load(manifest, f"the model that {job} trained")
         for file, data in {**bundle.files, _MANIFEST: manifest}.items():
             self._files.put(f"{prefix}/{file}", data)
         return Staged(model=name, job=job, prefix=prefix, checksum=sha256(manifest).hexdigest())
@@ -55,12 +57,10 @@ class ModelStore:
         """The model now. While nothing changes, this costs one read and gives the same object."""
         return self._existing(self._log.read(name))
 
-    def names(self) -> Iterator[str]:
-        return (name for name in self._files.folders("models") if self._log.read(name).versions)
-
     def list(self, cursor: str | None = None, limit: int = 100) -> Page[ModelSummary]:
-        later = (name for name in self._files.folders("models") if name > (cursor or ""))
-        return page(later, limit, lambda name: s.summary() if (s := self._log.read(name)).versions else None)
+        return page(
+            (name for name in self._files.folders("models") if name > (cursor or "")), limit, self._summary
+        )
 
     def manifest(self, name: str, version: int) -> Manifest:
         staged, what = self._version(name, version).files, f"model {name}@{version}"
@@ -148,6 +148,10 @@ class ModelStore:
         for version in doomed:
             self._files.delete_folder(version.files.prefix)
 
+    def _summary(self, name: str) -> ModelSummary | None:
+        state = self._log.read(name)
+        return state.summary() if state.versions else None
+
     def _change(self, name: str, decide: Callable[[ModelState], Change | None]) -> ModelState:
         return self._log.append(name, lambda state: decide(self._existing(state)))
 
@@ -157,5 +161,6 @@ class ModelStore:
 
     def _existing(self, state: ModelState) -> ModelState:
         if not state.versions:
-            raise NotFound(f"no model is called {quote(state.name)}; {suggest(state.name, self.names())}")
+            names = (name for name, _ in members(self._files.folders("models"), self._summary))
+            raise NotFound(f"no model is called {quote(state.name)}; {suggest(state.name, names)}")
         return state

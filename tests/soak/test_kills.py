@@ -34,22 +34,24 @@ def strike(cluster, chance, jobs):
     def done():
         return all(cluster.jobs.get(job).finished for job in jobs)
 
-    def training():
-        return [processes for processes in map(family, cluster.workers) if len(processes) > 2]
+    def at_work():
+        """The processes of each worker that the trap holds or, with no trap, that is training."""
+        families = map(family, cluster.workers)
+        if moment:
+            return [each for each in families if cluster.sprung() in [process.pid for process in each]]
+        return [each for each in families if len(each) > 2]
 
     victim, moment, delay = pick(chance, VICTIMS), pick(chance, MOMENTS), chance.expovariate(2)
     if moment:
         cluster.trap(moment)
-        wait_for(lambda: cluster.sprung() or done())
-        busy = [each for each in map(family, cluster.workers) if cluster.sprung() in {p.pid for p in each}]
     else:
         time.sleep(delay)
-        busy = wait_for(lambda: training() or (done() and [[]]))
-    if done() or not any(busy):
+    busy = wait_for(lambda: at_work() or done())
+    if done():
         cluster.release()
         return None
 
-    processes = busy[0] if len(busy) == 1 else random.Random(delay).choice(busy)
+    processes = random.Random(delay).choice(busy)
     if victim == "child" and len(processes) < 3:
         victim = "worker"  # it is the worker that publishes
     if victim in ("redis", "everything"):
@@ -112,4 +114,5 @@ def test_workers_that_share_only_redis_and_a_bucket_drain_the_queue(tmp_path, mo
         assert cluster.weights(moved) == cluster.weights(unharmed)
         assert cluster.jobs.get(moved).resumed_from >= 200
         assert sorted(job.version for job in drained) == list(range(1, len(drained) + 1))
+        assert len({job.worker for job in drained}) > 1
         assert cluster.models.state("one").published == {job.id: job.version for job in drained}

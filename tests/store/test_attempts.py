@@ -115,3 +115,12 @@ def test_a_delivery_that_was_taken_and_never_claimed_is_made_again(jobs, job_id)
     for _ in range(2):
         reconcile(jobs.records)
         assert queue.job_ids == [job_id]
+
+
+def test_an_unreadable_record_holds_up_no_other_job(jobs, job_id, claim, lapse):
+    claim()
+    broken = jobs.submit(job_spec()).id
+    Attempt.claim(jobs.records, broken, "other")
+    jobs.records.redis.set(job_key(broken), "{")
+    lapse()
+    assert [(job.id, job.status) for job in jobs.list().items] == [(job_id, "queued")]

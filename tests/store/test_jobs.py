@@ -29,9 +29,11 @@ def test_a_job_keeps_its_spec(jobs):
 
 
 def test_one_key_makes_one_job_however_many_send_it(jobs):
+    assert not jobs.was_used("key")
     with ThreadPoolExecutor(8) as pool:
         (only,) = set(pool.map(lambda _: jobs.submit(job_spec(), "key").id, range(32)))
     assert jobs.records.queues["auto"].job_ids == [only]
+    assert jobs.was_used("key")
     with pytest.raises(Conflict, match=f"different job \\({only}\\)"):
         jobs.submit(job_spec(seed=1), "key")
 

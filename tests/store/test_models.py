@@ -1,4 +1,5 @@
 import json
+import math
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +12,7 @@ from tests.support.records import bundle_of
 from yoto_spec.errors import Conflict, InvalidInput, NotFound, Unreadable
 from yoto_spec.fronts import Front
 from yoto_spec.goals import Goal
+from yoto_spec.models import Bundle
 from yoto_store.files import LocalFiles
 from yoto_store.models import ModelStore
 
@@ -185,3 +187,21 @@ def test_a_newer_format_asks_for_an_upgrade(models, files):
     files.put("models/m/log/00000004.json", json.dumps({"format": 2}).encode())
     with pytest.raises(Unreadable, match="upgrade yoto-serve"):
         models.state("m")
+
+
+def test_a_damaged_log_hides_no_other_model(models, files):
+    files.put("models/broken/log/00000001.json", b"{")
+    assert [model.name for model in models.list().items] == ["m"]
+    with pytest.raises(Unreadable, match="is damaged"):
+        models.state("broken")
+    with pytest.raises(NotFound, match="choose from m"):
+        models.state("other")
+
+
+def test_a_manifest_that_would_not_load_is_not_staged(folder):
+    manifest = bundle_of().manifest.model_copy(
+        update={"front": Front(points=[], rows=1, chances={"a": math.nan})}
+    )
+    with pytest.raises(Unreadable):
+        ModelStore(folder).stage("m", Bundle(manifest, {}), "a")
+    assert folder.keys("models") == {}

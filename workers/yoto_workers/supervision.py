@@ -4,9 +4,6 @@ import math
 import signal
 import time
 from collections.abc import Callable
-from typing import TypeVar
-
-import structlog
 
 from yoto_spec.errors import Unavailable, Unreadable
 from yoto_spec.progress import Report
@@ -15,31 +12,13 @@ from yoto_store.attempts import Attempt, Superseded
 from yoto_store.models import ModelStore
 from yoto_store.settings import StoreSettings
 from yoto_workers.messages import Advanced, Alive, Assignment, Exited, Outcome, Ready
+from yoto_workers.patience import patiently
 from yoto_workers.trainer import Trainer
-
-T = TypeVar("T")
-
-log = structlog.get_logger()
 
 #: Seconds that a child gets to save a checkpoint, when the worker is stopping and when the job was cancelled.
 SHUTDOWN_GRACE = 7.0
 CANCEL_GRACE = 1.5
 _TICK = 0.2
-
-
-def patiently(action: Callable[[], T], stopping: Callable[[], bool]) -> T:
-    """Wait for Redis or the file store to come back. A stopping worker leaves the rest to the lease."""
-    told = False
-    while True:
-        try:
-            return action()
-        except Unavailable as error:
-            if stopping():
-                raise
-            if not told:
-                log.warning("waiting", cause=str(error))
-                told = True
-        time.sleep(_TICK)
 
 
 class Supervision:
@@ -60,7 +39,8 @@ class Supervision:
         """Take the job to its next state. Raises `Superseded` if it is no longer this attempt's."""
         attempt = self._attempt
         if attempt.job.staged:
-            return self._publish(attempt.job.staged, models)
+            self._publish(attempt.job.staged, models)
+            return
         outcome, code = self._train()
         self._patiently(self._keep_up)
         if outcome and (staged := outcome.staged):
@@ -72,7 +52,6 @@ class Supervision:
             self._patiently(attempt.release)
         else:
             self._patiently(lambda: attempt.crash(_cause(code), killed=code == -signal.SIGKILL))
-        return None
 
     def _train(self) -> tuple[Outcome | None, int]:
         """Watch a child until it exits: what it said of its end, if anything, and its exit code."""
@@ -93,7 +72,7 @@ class Supervision:
                         pass
                     case _:
                         self._news.append(message)
-            if self._stopping():
+            if outcome or self._stopping():
                 self._stop_within(SHUTDOWN_GRACE)
             try:
                 self._keep_up()
@@ -115,7 +94,11 @@ class Supervision:
 
     def _stop_within(self, grace: float) -> None:
         self._kill_at = min(self._kill_at, time.monotonic() + grace)
-        self._trainer.send_signal(signal.SIGKILL if time.monotonic() > self._kill_at else signal.SIGTERM)
+        overdue = time.monotonic() - self._kill_at
+        if overdue > 1:
+            self._trainer.kill_all()  # the nursery does not answer either
+        else:
+            self._trainer.send_signal(signal.SIGKILL if overdue > 0 else signal.SIGTERM)
 
     def _publish(self, staged: Staged, models: ModelStore) -> None:
         def publish() -> None:

@@ -69,14 +69,18 @@ class Trainer:
             with suppress(ProcessLookupError):
                 os.kill(self._child, number)
 
+    def kill_all(self) -> None:
+        if self._nursery is not None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._nursery.pid, signal.SIGKILL)
+
     def close(self) -> int:
         """End the nursery and everything under it, and give its exit code."""
         if (nursery := self._nursery) is None:
             return 0
+        self.kill_all()
         self._nursery = self._child = None
         os.close(self._channel)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(nursery.pid, signal.SIGKILL)
         nursery.communicate()
         return nursery.returncode
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -25,6 +24,7 @@ from yoto_store.files import Files
 from yoto_store.models import ModelStore
 from yoto_workers.curves import Curves
 from yoto_workers.messages import Advanced, Alive, Assignment, Message, Outcome
+from yoto_workers.patience import patiently
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def run(assignment: Assignment, send: Callable[[Message], None]) -> None:
     send(Alive(pid=os.getpid()))
     try:
         outcome = Outcome(staged=host.train())
-    except Interrupted:
+    except (Interrupted, Unavailable):
         outcome = Outcome()
     except YotoError as error:
         outcome = Outcome(error=str(error))
@@ -114,14 +114,7 @@ class _Host:
             self._tell("A damaged checkpoint was passed over")  # or the run would not ask for another
 
     def _patiently(self, action: Callable[[], T]) -> T:
-        while True:
-            try:
-                return action()
-            except Unavailable as error:
-                self._tell(f"The job is waiting because {error}")
-            if self._stopping:
-                raise Interrupted
-            time.sleep(0.5)
+        return patiently(action, self.should_stop, self._tell)
 
     def _tell(self, message: str) -> None:
         if message not in self._told and len(self._told) < 10:

@@ -21,7 +21,8 @@ from yoto_store.job_records import QUEUES, JobRecords, connect
 from yoto_store.models import ModelStore
 from yoto_store.settings import StoreSettings
 from yoto_workers.deliveries import Deliveries
-from yoto_workers.supervision import Supervision, patiently
+from yoto_workers.patience import patiently
+from yoto_workers.supervision import Supervision
 from yoto_workers.trainer import Trainer
 
 log = structlog.get_logger()
