@@ -123,7 +123,7 @@ def _zip(path: Path) -> Iterator[list[Member]]:
             if not entry.flag_bits & 0x800:  # a Mac writes UTF-8 without saying so
                 with suppress(UnicodeError):
                     name = name.encode("cp437").decode()
-            if not entry.is_dir():
+            if not name.endswith("/"):
                 regular = not stat.S_ISLNK(entry.external_attr >> 16)
                 members.append(
                     Member(member_name(name), entry.file_size, partial(archive.open, entry), regular)

@@ -6,7 +6,6 @@ The patterns keep to what Python and RE2 both accept, so that `vectors` can run 
 import math
 import numbers
 import re
-from calendar import timegm
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -18,6 +17,7 @@ PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
 BLANKS = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
 MICROSECONDS_PER_DAY = 86_400_000_000
 CURRENCIES = "$€£¥₹"
+_EPOCH = datetime(1970, 1, 1)
 
 
 def _number_pattern(point: str, thousands: str) -> str:
@@ -109,7 +109,9 @@ def read_date(value: object, date_order: DateOrder | None = None) -> float:
             return math.nan
         raise ValueError(f"{quote(value)} is not a date; write it like 2024-01-31")
     groups = match.groups()
-    at = next(at for at in range(0, 3 * len(_DAYS), 3) if groups[at])
+    at = 0
+    while not groups[at]:
+        at += 3
     order, parts = _DAYS[at // 3][0], groups[at : at + 3]
     if order == "???":
         first, second = int(parts[0]), int(parts[1])
@@ -117,7 +119,7 @@ def read_date(value: object, date_order: DateOrder | None = None) -> float:
             raise ValueError(f"{quote(text)} may have the day or the month first; write it like 2024-01-31")
         order = date_order or ("dmy" if first > 12 else "mdy")
     try:
-        microseconds = _microseconds(*(parts[order.index(part)] for part in "ymd"), *groups[-8:])
+        microseconds = _microseconds(*[parts[order.index(part)] for part in "ymd"], *groups[-8:])
     except ValueError:
         spelling = "-".join({"y": "year", "m": "month", "d": "day"}[part] for part in order)
         raise ValueError(f"{quote(text)} is no {spelling} date; write it like 2024-01-31") from None
@@ -138,12 +140,12 @@ def _microseconds(year: str, month: str, day: str, *time: str | None) -> int:
         int(second or 0),
     )
     zone = (int(zone_hours or 0) * 60 + int(zone_minutes or 0)) * (-60 if sign == "-" else 60)
-    return (timegm(moment.timetuple()) - zone) * 10**6 + int((fraction or "").ljust(6, "0")[:6])
+    since = moment - _EPOCH
+    return (since.days * 86_400 + since.seconds - zone) * 10**6 + int((fraction or "").ljust(6, "0")[:6])
 
 
 def write_date(days: float) -> str:
     """The ISO 8601 text that `read_date` reads as `days`, to the millisecond."""
-    epoch = datetime(1970, 1, 1)
     since = timedelta(milliseconds=round(days * 86_400_000))
-    moment = epoch + min(max(since, datetime.min - epoch), datetime.max - epoch)
+    moment = _EPOCH + min(max(since, datetime.min - _EPOCH), datetime.max - _EPOCH)
     return moment.isoformat().removesuffix("T00:00:00")

@@ -92,10 +92,11 @@ def _guess_type(name: str, survey: Survey) -> ColumnType:
         return "number"
     if survey.date.mostly:
         return "date"
-    units = Counter(found[1] or found[2] for text in survey.sample if (found := _WITH_UNIT.fullmatch(text)))
+    others = survey.number.bad_texts
+    units = Counter(found[1] or found[2] for text in others if (found := _WITH_UNIT.fullmatch(text)))
     for unit, count in units.most_common(1):
         measured = count > min(2 * ENOUGH, max(2, survey.filled // 2))
-        if measured and count == len(survey.number.bad_texts & survey.sample.keys()):
+        if measured and count == len(others):
             raise InvalidInput(
                 f"column {quote(name)} holds numbers with the unit {quote(unit)}; "
                 f"remove the unit from its cells, or make it a category in `types`"

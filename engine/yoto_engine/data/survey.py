@@ -14,7 +14,7 @@ from yoto_engine.data import cells, vectors
 from yoto_spec.datasets import DateOrder, Decimal, ReadOptions
 
 #: How many of a column's distinct texts are kept as a sample.
-SAMPLED = 200
+SAMPLED = 50
 
 
 class Cell(NamedTuple):

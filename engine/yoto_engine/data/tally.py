@@ -37,14 +37,9 @@ class Tally:
         values = values.drop_null()
         self.filled += int(counts.sum())
         numeric = pa.types.is_floating(values.type)
-        if numeric:
-            bits = (values.to_numpy() + 0.0).view(np.uint64)  # −0.0 is 0.0
-        else:
-            digests = (
-                blake2b(label_key(text).encode(), digest_size=8).digest() for text in values.to_pylist()
-            )
-            bits = np.frombuffer(b"".join(digests), np.uint64)
-        hashes = _mix(bits)
+        hashes = (
+            _mix((values.to_numpy() + 0.0).view(np.uint64)) if numeric else _digests(values)
+        )  # −0.0 is 0.0
         if len(self._hashes) == self._kept:
             hashes = hashes[hashes < self._hashes[-1]]
         merged = np.sort(np.concatenate([self._hashes, np.sort(hashes)]), kind="stable")
@@ -71,6 +66,14 @@ class Tally:
         for text, label in merge_spellings(self._counts).items():
             merged[label] += self._counts[text]
         return dict(sorted(merged.items(), key=lambda item: (-item[1], label_key(item[0]))))
+
+
+def _digests(texts: pa.Array, step: int = 10_000) -> NDArray[np.uint64]:
+    data = bytearray()
+    for start in range(0, len(texts), step):
+        for text in texts[start : start + step].to_pylist():
+            data += blake2b(label_key(text).encode(), digest_size=8).digest()
+    return np.frombuffer(data, np.uint64)
 
 
 def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -4,8 +4,9 @@ Arrow converts the plain spellings. Any other text that matches a pattern goes t
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,9 @@ def dates(texts: pa.Array, order: DateOrder | None) -> Floats:
     return _each(texts, lambda text: cells.read_date(text, order))
 
 
-def blanks(texts: pa.Array, words: Iterable[str] = cells.BLANKS) -> NDArray[np.bool_]:
+def blanks(texts: pa.Array, words: frozenset[str] = cells.BLANKS) -> NDArray[np.bool_]:
     """Which trimmed texts are one of the words for a missing value."""
-    return mask(pc.is_in(pc.ascii_lower(texts), pa.array(words, pa.string())))
+    return mask(pc.is_in(pc.ascii_lower(texts), options=_word_set(words)))
 
 
 def trim(texts: pa.Array) -> pa.Array:
@@ -59,7 +60,12 @@ def floats(array: pa.Array) -> Floats:
 
 
 def mask(array: pa.Array) -> NDArray[np.bool_]:
-    return np.asarray(array.fill_null(False).to_numpy(zero_copy_only=False))
+    return np.asarray((array.fill_null(False) if array.null_count else array).to_numpy(zero_copy_only=False))
+
+
+@lru_cache(maxsize=64)
+def _word_set(words: frozenset[str]) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(pa.array(words, pa.string()))
 
 
 def _matching(texts: pa.Array, pattern: str) -> pa.Array:

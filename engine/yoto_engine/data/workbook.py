@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 from xml.parsers import expat
 from zipfile import ZipFile
 
@@ -27,9 +27,10 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Chunk]:
     if not sheet.height:
         raise InvalidInput(f"sheet {quote(sheet.name)} is empty; it needs column names and rows of data")
     top = reading.options.header_row or 0
+    grid = cast("Iterator[list[object]]", sheet.iter_rows(preserve_errors=True))
     rows = (
         (number, [reading.spell(getattr(cell, "value", cell)) for cell in row])  # an error cell has a `value`
-        for number, row in enumerate(sheet.iter_rows(preserve_errors=True), 1)
+        for number, row in enumerate(grid, 1)
         if number >= top and row.count("") < len(row)
     )
     sample = list(islice(rows, SAMPLE_ROWS))
