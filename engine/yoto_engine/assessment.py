@@ -13,9 +13,9 @@ from yoto_engine.devices import choose_device
 from yoto_engine.front import measure_front
 from yoto_engine.rows import Rows
 from yoto_engine.sampling import Weights, survey
-from yoto_engine.scoring import chunks, count_rows, same_noise
+from yoto_engine.scoring import chunks, same_noise
 from yoto_engine.splits import FEWEST_ROWS, blocks
-from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_engine.training.job import parts_of
 from yoto_spec.datasets import MOST_COUNTED, Dataset
 from yoto_spec.errors import InvalidInput, quote, suggest
@@ -79,12 +79,12 @@ def tune(bundle: Bundle, data: Table, held_out: Mapping[str, Table], loss: str |
     task = restore(bundle).to(choose_device("auto")).requires_grad_(False)
     rows = parts_of(manifest.spec, data, held_out).validation
     examples = task.examples(rows)
-    best = space.at(((_descend(task, examples, term) + 1) / 2).tolist())
+    best = descend(task, examples, term)
     (point,) = measure_front(task, examples, blocks(manifest.spec.split, rows), [best]).points
     return Resolution(weights=point.weights, metrics=point.metrics, losses=point.losses)
 
 
-def _descend(task: Task[Any, Any], examples: Batch, term: str) -> Tensor:
+def descend(task: Task[Any, Any], examples: Batch, term: str) -> dict[str, float]:
     """Positions move by the gradient's sign, in strides that halve when it turns: no rate needs choosing."""
     points = (Weights.repeat(task.space, point, 1, task.device) for point in survey(task.space, _STARTS))
     starts = [torch.cat(list(weights.positions.values())) for weights in points]
@@ -98,7 +98,8 @@ def _descend(task: Task[Any, Any], examples: Batch, term: str) -> Tensor:
         loss, turned = _slope(task, examples, term, moved)
         stride = torch.where(turned * gradient < 0, stride / 2, stride)
         visited.append((loss, gradient := turned, position := moved))
-    return min(visited, key=lambda visit: visit[0])[2]
+    _, _, best = min(visited, key=lambda visit: visit[0])
+    return task.space.at(((best + 1) / 2).tolist())
 
 
 def _slope(task: Task[Any, Any], examples: Batch, term: str, position: Tensor) -> tuple[float, Tensor]:

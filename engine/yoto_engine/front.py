@@ -12,9 +12,9 @@ from torch import Tensor
 
 from yoto_engine.ports import Array
 from yoto_engine.sampling import survey
-from yoto_engine.scoring import count_rows, score
+from yoto_engine.scoring import score
 from yoto_engine.statistics import Statistic
-from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_spec.errors import InvalidInput
 from yoto_spec.fronts import INTERVAL, Front, Measurement, Point, bounds
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from yoto_engine.sampling import Weights, survey
 from yoto_engine.statistics import Scores, Statistic
-from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_spec.errors import InvalidInput
 from yoto_spec.weights import WeightSpace
 
@@ -32,10 +32,6 @@ def chunks(examples: Batch, size: int, device: torch.device) -> Iterator[tuple[s
     for start in range(0, count_rows(examples), size):
         rows = slice(start, start + size)
         yield rows, {name: tensor[rows].to(device) for name, tensor in examples.items()}
-
-
-def count_rows(examples: Batch) -> int:
-    return len(next(iter(examples.values())))
 
 
 @torch.no_grad()

@@ -153,7 +153,7 @@ class Size(Spec):
     kind: Literal["size"]
 
     def term(self, data: Profile, field: str) -> Term:
-        return Term(weight=Range(low=1e-3, high=1), opens_from="low")
+        return Term(weight=Range(low=1e-4, high=1), opens_from="low")
 
 
 Objective = Annotated[

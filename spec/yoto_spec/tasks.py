@@ -59,7 +59,7 @@ class SupervisedConfig(TaskConfig):
     row_weight: str | None = None
     #: The widths of the hidden layers; none at all gives an additive model.
     hidden: list[Width] | None = Field(default=None, max_length=32)
-    dropout: Share | None = None
+    dropout: Share = 0
     #: The side that pictures are resized to; by default their own size, up to 64.
     image_size: Side | None = None
 

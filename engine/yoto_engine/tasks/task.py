@@ -1,7 +1,7 @@
 """What the training loop and the predictor need from a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -23,6 +23,10 @@ Blueprint = TypeVar("Blueprint", bound=BaseModel)
 
 #: Named tensors, each with one row per example.
 Batch = Mapping[str, Tensor]
+
+
+def count_rows(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,9 @@ class Task(nn.Module, ABC, Generic[Config, Blueprint]):
     def scores(self, batch: Batch, weights: Weights) -> Scores:
         """The losses and any metrics, on held-out rows."""
         return Scores({name: mean(loss) for name, loss in self.losses(batch, weights).items()})
+
+    def calibrate(self, validation: Iterable[Batch]) -> None:
+        """Adjust the trained network to the validation rows, which come in chunks."""
 
     def sample_inputs(self, rows: Rows) -> Mapping[str, Array]:
         """What the default operation would be given for these rows. The ONNX export is checked on it."""

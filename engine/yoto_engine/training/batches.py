@@ -3,8 +3,7 @@
 import numpy as np
 import torch
 
-from yoto_engine.scoring import count_rows
-from yoto_engine.tasks.task import Batch
+from yoto_engine.tasks.task import Batch, count_rows
 
 # The rest of a GPU's free memory is left for the network.
 _SHARE_FOR_DATA = 0.5

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from yoto_engine.schedules import Schedule
-from yoto_engine.scoring import Validation, count_rows
-from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.scoring import Validation
+from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_engine.training.batches import Batches
 from yoto_engine.training.checkpoint import Checkpoint, Place, random_state, set_random_state
 from yoto_engine.training.plan import Plan
+from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.replay import Replayed
 from yoto_engine.training.step import Step
 from yoto_spec.errors import TrainingFailed
@@ -43,14 +44,14 @@ class Loop:
         examples: Batch,
         validation: Validation,
         host: Host,
-        masks: Mapping[str, Tensor],
+        pruner: Pruner | None = None,
     ):
         assert plan.lr is not None
         self.task, self.plan, self.validation, self.host = task, plan, validation, host
-        self.place = Place(step=plan.steps_before, lr=plan.lr, pruned=bool(masks))
+        self.place = Place(step=plan.steps_before, lr=plan.lr, pruned=pruner is not None)
         self.schedule = Schedule(plan.schedule, plan.lr, plan.steps, count_rows(examples) // plan.batch_size)
         self.batches = Batches(examples, plan.batch_size, plan.seed, task.device)
-        self.step = Step(task, plan, plan.lr, self.batches.current, validation.ceiling, masks)
+        self.step = Step(task, plan, plan.lr, self.batches.current, validation.ceiling, pruner)
         self.best = {name: tensor.clone() for name, tensor in task.state_dict().items()}
         self._taken = 0
         self._reported = (0, time.monotonic())
@@ -115,6 +116,8 @@ class Loop:
     def _prepare(self, step: int) -> None:
         """Put all that depends on the step's number where the step reads it."""
         self.batches.load(step)
+        if self.step.pruner:
+            self.step.pruner.before(step)
         self.step.rule.set_lr(self.schedule.rate(step))
         if self.step.sampler.opens:
             self.step.sampler.opening.fill_(self.plan.openness(step))
@@ -144,8 +147,9 @@ class Loop:
             self._reported = (self._taken, now)
 
     def _validate(self) -> None:
-        # While part of a range is still closed, the loss over all of it says little.
-        if self.step.sampler.opens and self.plan.openness(self._taken) < 1:
+        # While part of a range is closed, or weights have yet to be zeroed, this is not the model that was asked for.
+        is_opening = self.step.sampler.opens and self.plan.openness(self._taken) < 1
+        if is_opening or (self.step.pruner and self._taken <= self.step.pruner.last_step):
             return
         with self._averaged():
             losses = self.validation.losses()

@@ -11,6 +11,8 @@ from yoto_spec.schedules import ConstantConfig, CosineConfig, ScheduleConfig
 
 _OVERSHOOT = 0.15
 _WARMUP_SHARE = 0.05
+# Without a warm-up of some steps, a trial would fail at rates that a whole run thrives on.
+_TRIAL_WARMUP_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Plan:
         steps = int(asked or defaults.steps)
         optimizer = job.optimizer or AdamConfig(weight_decay=defaults.weight_decay)
         lr = defaults.lr if optimizer.lr is None and isinstance(optimizer, AdamConfig) else optimizer.lr
-        schedule = job.schedule or default_schedule(optimizer, steps)
+        schedule = job.schedule or _cosine(optimizer, _WARMUP_SHARE * steps)
         stops = EarlyStopping(patience=defaults.patience) if defaults.patience and not asked else None
         full = job.recipe == "full"
         return cls(
@@ -76,14 +78,21 @@ class Plan:
 
     def trial(self, steps: int) -> Self:
         """A short run to judge a rate by, which reports every step."""
-        return replace(self._over(steps), validate_every=steps, checkpoint_every=None, report_seconds=0)
+        return replace(
+            self._over(steps, _TRIAL_WARMUP_SHARE),
+            validate_every=steps,
+            checkpoint_every=None,
+            report_seconds=0,
+        )
 
     def fine_tuning(self) -> Self:
-        return replace(self._over(self.steps_after), steps_before=self.steps, seed=self.seed + 1)
+        return replace(
+            self._over(self.steps_after, _WARMUP_SHARE), steps_before=self.steps, seed=self.seed + 1
+        )
 
-    def _over(self, steps: int) -> Self:
+    def _over(self, steps: int, warmup_share: float) -> Self:
         """The plan for another length, with the ranges fully open and a schedule that fits."""
-        schedule = default_schedule(self.optimizer, steps)
+        schedule = _cosine(self.optimizer, warmup_share * steps)
         return replace(
             self, steps=steps, steps_after=0, schedule=schedule, opening=(0, 0), early_stopping=None
         )
@@ -93,5 +102,5 @@ class Plan:
         return 1.0 if step >= end else max(step - start, 0) / (end - start)
 
 
-def default_schedule(optimizer: OptimizerConfig, steps: int) -> ScheduleConfig:
-    return ConstantConfig() if optimizer.constant_rate else CosineConfig(warmup=int(_WARMUP_SHARE * steps))
+def _cosine(optimizer: OptimizerConfig, warmup: float) -> ScheduleConfig:
+    return ConstantConfig() if optimizer.constant_rate else CosineConfig(warmup=int(warmup))

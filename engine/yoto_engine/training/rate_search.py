@@ -1,6 +1,5 @@
 """Finding a learning rate: short trials from one starting point."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,7 @@ from yoto_spec.progress import Host, Progress, RateSearch, Trial
 
 _FACTOR = 3.0
 _TRIALS = 5
-_SHARE_PER_TRIAL = 0.04
+_SHARE_PER_TRIAL = 0.03
 _FEWEST_STEPS = 10
 # Past the budget the search goes on only while every rate diverges, and such trials end at once.
 _MOST_TRIALS = 16
@@ -45,7 +44,7 @@ def search_rate(
         own = _Trial(host)
         try:
             with same_noise(task.device, plan.seed):
-                loss = Loop(task, replace(short, lr=lr), examples, validation, own, {}).run()
+                loss = Loop(task, replace(short, lr=lr), examples, validation, own).run()
         except Diverged:
             loss = None
         task.load_state_dict(start)
@@ -63,7 +62,9 @@ def search_rate(
         raise TrainingFailed(
             f"training diverged at every rate down to {trials[min(trials)].lr:g}; check the data for extreme values"
         )
-    return RateSearch(trials=[trials[rung] for rung in sorted(trials)], chosen=_choose(sound))
+    return RateSearch(
+        trials=[trials[rung] for rung in sorted(trials)], chosen=min(sound, key=sound.__getitem__)
+    )
 
 
 def _next_rung(losses: dict[int, float | None]) -> int | None:
@@ -73,8 +74,3 @@ def _next_rung(losses: dict[int, float | None]) -> int | None:
     best = min(sound, key=sound.__getitem__)
     untried = [rung for rung in (best + 1, best - 1) if rung not in losses]
     return untried[0] if untried and len(sound) < _TRIALS else None
-
-
-def _choose(losses: dict[float, float]) -> float:
-    """A short trial favours a higher rate than a long run can bear, so go below the trials' best."""
-    return float(f"{min(losses, key=losses.__getitem__) / float(os.environ.get('X_BACK', 3)):.3g}")

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 
 from yoto_engine.sampling import Weights
-from yoto_engine.scoring import Validation, count_rows
-from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.scoring import Validation, chunks
+from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_engine.training.batches import place
 from yoto_engine.training.checkpoint import Checkpoint
 from yoto_engine.training.loop import Diverged, Loop
 from yoto_engine.training.plan import Plan
-from yoto_engine.training.pruning import prune
+from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.rate_search import search_rate
 from yoto_spec.errors import InvalidInput
 from yoto_spec.jobs import Training
@@ -36,24 +36,26 @@ def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, h
         lr = search.chosen
     plan = replace(plan, lr=lr)
 
-    def train(stage: Plan, masks: dict[str, torch.Tensor]) -> float:
-        loop = Loop(task, stage, training, validation, host, masks)
-        if checkpoint and checkpoint.place.pruned == bool(masks):
+    def train(stage: Plan, pruner: Pruner | None = None) -> float:
+        loop = Loop(task, stage, training, validation, host, pruner)
+        if checkpoint and checkpoint.place.pruned == loop.place.pruned:
             loop.resume(checkpoint)
         return loop.run()
 
     if not (checkpoint and checkpoint.place.pruned):
-        loss = train(plan, {})
+        loss = train(plan)
         if validation.is_hopeless(loss):
             raise Diverged(
                 plan.steps, validation.worst_term(validation.losses()), "ended far above its start", lr
             )
     if job.prune is not None:
-        # A checkpoint from the fine-tuning brings its own parameters and masks, which replace these.
-        masks = prune(task, job.prune)
-        loss = (
-            train(plan.fine_tuning(), masks) if plan.steps_after else validation.overall(validation.losses())
-        )
+        pruner = Pruner(task, job.prune, plan.steps_after)
+        if plan.steps_after:
+            loss = train(plan.fine_tuning(), pruner)
+        else:
+            pruner.before(0)
+            loss = validation.overall(validation.losses())
+    task.eval().calibrate(batch for _, batch in chunks(held_out, plan.chunk, task.device))
     return loss
 
 

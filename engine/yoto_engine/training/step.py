@@ -12,10 +12,11 @@ from torch import Tensor
 
 from yoto_engine.optim import build
 from yoto_engine.sampling import Sampler, Weights
-from yoto_engine.scoring import count_rows, same_noise
-from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.scoring import same_noise
+from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_engine.training.balancing import Balancer
 from yoto_engine.training.plan import Plan
+from yoto_engine.training.pruning import Pruner
 
 
 class Step:
@@ -26,9 +27,9 @@ class Step:
         lr: float,
         batch: Batch,
         ceiling: float,
-        masks: Mapping[str, Tensor],
+        pruner: Pruner | None,
     ):
-        """`batch` is refilled in place between steps. A loss above `ceiling` has diverged. `masks` hold zeros."""
+        """`batch` is refilled in place between steps. A loss above `ceiling` has diverged."""
         device, space = task.device, task.space
         self.task = task
         self.batch = batch
@@ -45,8 +46,7 @@ class Step:
             if plan.balanced and space.ranges
             else None
         )
-        self.masks = dict(masks)
-        self._masked = [task.get_parameter(name).detach() for name in masks]
+        self.pruner = pruner
         self._parameters = [parameter.detach() for parameter in task.parameters()]
         self.averages = [parameter.clone() for parameter in self._parameters if plan.average_over]
         #: How far each step moves the averages towards the parameters.
@@ -80,8 +80,8 @@ class Step:
             return (losses * coefficients[0]).sum()
 
         self.rule.minimize(loss)
-        if self._masked:
-            torch._foreach_mul_(self._masked, list(self.masks.values()))
+        if self.pruner:
+            self.pruner.hold()
         if self.averages:
             torch._foreach_lerp_(self.averages, self._parameters, [self.averaging] * len(self.averages))
 
@@ -108,7 +108,7 @@ class Step:
             "rule": self.rule.tensors(),
             "balancer": self.balancer.state_dict() if self.balancer else {},
             "average": {str(index): tensor for index, tensor in enumerate(self.averages)},
-            "mask": self.masks,
+            "mask": self.pruner.masks if self.pruner else {},
         }
         return {
             f"{group}/{name}": tensor for group, tensors in groups.items() for name, tensor in tensors.items()

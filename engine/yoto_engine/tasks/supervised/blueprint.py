@@ -8,7 +8,7 @@ import torch
 from yoto_engine.convolutions import picture_shape
 from yoto_engine.ports import Array
 from yoto_engine.rows import Rows
-from yoto_engine.tasks.supervised.features import calendar, choose_knots
+from yoto_engine.tasks.supervised.knots import calendar, choose_knots
 from yoto_spec.datasets import Column, Label, label_key
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.models import Port

@@ -1,7 +1,6 @@
 """Gates that close hidden units as the `size` weight rises (hard-concrete; Louizos et al., 2018)."""
 
 import math
-import os
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +9,7 @@ _TEMPERATURE = 2 / 3
 # The relaxed gate is stretched past 0 and 1 by this much and clipped, so that it can be exactly shut or open.
 _STRETCH = 0.1
 # Logits must travel several units in a run, much further than weights do at the same learning rate.
-_PACE = float(os.environ.get("X_PACE", 10))
+_PACE = 10.0
 
 
 class Gates(nn.Module):
@@ -18,8 +17,8 @@ class Gates(nn.Module):
         super().__init__()
         # Units start in order of importance, so that the narrow networks nest inside the wide ones from the outset.
         order = torch.arange(1, units + 1) / units
-        self.offsets = nn.Parameter(-float(os.environ.get("X_ORD", 4)) * (order.log() + 1.5) / _PACE)
-        self.slopes = nn.Parameter(torch.full((units,), float(os.environ.get("X_SL", 7)) / _PACE))
+        self.offsets = nn.Parameter(-(4 * order.log() + 5) / _PACE)
+        self.slopes = nn.Parameter(torch.full((units,), 11 / _PACE))
 
     def forward(self, position: Tensor) -> tuple[Tensor, Tensor]:
         """Each example's gates, and how many of them are open (in training, are expected to be)."""

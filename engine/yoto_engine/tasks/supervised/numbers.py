@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +16,9 @@ from yoto_spec.objectives import OnNumber, Quantile
 
 # The quantile curve bends at these distances from the median, in logit(q), and runs straight on past the last.
 _BENDS = (0.0, 0.75, 1.5, 2.25, 3.0, 4.0, 5.0, 14.0)
+
+# Calibration goes half way to what the held-out rows say when this many of them lie in the tail.
+_TRUST = 5.0
 
 _LOSSES = {
     "squared_error": torch.square,
@@ -33,6 +37,7 @@ class NumberHead(nn.Module):
     starts: Tensor
     lengths: Tensor
     signs: Tensor
+    calibration: Tensor
 
     def __init__(self, column: str, objectives: Mapping[str, OnNumber], target: NumberTarget):
         super().__init__()
@@ -53,6 +58,8 @@ class NumberHead(nn.Module):
             "signs", torch.tensor([1.0, -1.0]).repeat_interleave(len(bends) - 1), persistent=False
         )
         self.width = 1 + len(self.signs) * self.is_curve
+        # The curve, of the same form, from the level that was asked for to the one that delivers it.
+        self.register_buffer("calibration", torch.tensor([0.0] + [1.0] * len(self.signs)))
 
     def examples(self, rows: Rows) -> tuple[dict[str, Tensor], Tensor]:
         """What the losses read, and which rows have a target."""
@@ -92,6 +99,27 @@ class NumberHead(nn.Module):
             prediction = prediction.maximum(prediction.new_tensor(self.lower_bound))
         return {self.column: prediction}
 
+    def calibrate(self, outputs: Tensor, batch: Batch) -> None:
+        """Relabel the curve's levels so that each covers its share of held-out rows (Kuleshov et al., 2018).
+
+        A network fits its own rows too closely, which leaves its tails too narrow for new ones.
+        """
+        count, reach = batch["count"], _BENDS[-1]
+        grid = torch.linspace(-reach, reach, 8 * int(reach) + 1, device=count.device)
+        below = torch.stack(
+            [count @ (batch["target"] <= self._quantile(outputs, at[None])).float() for at in grid]
+        )
+        # Imagined rows that the curve covers exactly keep a few real ones from moving a far tail much.
+        imagined = _TRUST / (grid.sigmoid() * (-grid).sigmoid())
+        covered = (below + imagined * grid.sigmoid()).log() - (
+            count.sum() - below + imagined * (-grid).sigmoid()
+        ).log()
+        knots = torch.cat([grid.new_zeros(1), (self.starts + self.lengths) * self.signs])
+        found = np.interp(knots.cpu(), covered.cummax(0).values.cpu(), grid.cpu())
+        middle, sides = found[0], found[1:].reshape(2, -1)
+        rises = grid.new_tensor(np.diff(sides, prepend=middle).flatten())
+        self.calibration.copy_(torch.cat([grid.new_tensor([middle]), rises / self.lengths * self.signs]))
+
     def _row_losses(self, shortfall: Tensor, weights: Weights) -> dict[str, Tensor]:
         return {
             term: shortfall * weights[term] + (-shortfall).relu()
@@ -103,11 +131,18 @@ class NumberHead(nn.Module):
     def _predict(self, outputs: Tensor, weights: Weights) -> Tensor:
         if not self.is_curve:
             return outputs[:, 0]
-        travelled = (
-            (self._logit_level(weights)[:, None] * self.signs - self.starts).relu().minimum(self.lengths)
-        )
-        slopes = nn.functional.softplus(outputs[:, 1:] - 1)
-        return outputs[:, 0] + (slopes * (travelled * self.signs)).sum(1)
+        level = self._logit_level(weights)
+        if not self.training:
+            level = self._along(self.calibration[0], self.calibration[1:], level)
+        return self._quantile(outputs, level)
+
+    def _quantile(self, outputs: Tensor, level: Tensor) -> Tensor:
+        return self._along(outputs[:, 0], nn.functional.softplus(outputs[:, 1:] - 1), level)
+
+    def _along(self, middle: Tensor, slopes: Tensor, level: Tensor) -> Tensor:
+        """A piecewise linear curve at a level, given its value at 0 and its slope after each bend."""
+        travelled = (level[:, None] * self.signs - self.starts).relu().minimum(self.lengths)
+        return middle + (slopes * (travelled * self.signs)).sum(1)
 
     def _logit_level(self, weights: Weights) -> Tensor:
         """ln(cost of falling short / cost of overshooting)."""

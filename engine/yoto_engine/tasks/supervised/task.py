@@ -1,7 +1,7 @@
 """The supervised task: features and pictures into one trunk, and a head for each target."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +14,10 @@ from yoto_engine.sampling import Weights
 from yoto_engine.statistics import Scores, Statistic, mean
 from yoto_engine.tasks.supervised.blueprint import Blueprint, ClassTarget, row_weights
 from yoto_engine.tasks.supervised.classes import ROWS_PER_GAP, ClassHead
-from yoto_engine.tasks.supervised.features import Features, X
+from yoto_engine.tasks.supervised.features import Features
 from yoto_engine.tasks.supervised.numbers import NumberHead
 from yoto_engine.tasks.supervised.trunk import Trunk, count_parameters
-from yoto_engine.tasks.task import Batch, Defaults, Task
+from yoto_engine.tasks.task import Batch, Defaults, Task, count_rows
 from yoto_spec.models import Operation
 from yoto_spec.objectives import L2, OnClasses, OnNumber, Size
 from yoto_spec.tasks import SupervisedConfig
@@ -54,11 +54,11 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         # Where one head follows λ by construction, the rest of the network need not see it at all.
         built_in = len(self.heads) == 1 and self.heads[0].follows_weights and not (self.l2 or self.size)
         self.conditioner = Conditioner(
-            [term for term in space.ranges if not (built_in or space.terms[term].level)], X("DAMP", 1.0)
+            [term for term in space.ranges if not (built_in or space.terms[term].level)]
         )
 
         columns = [port for port in blueprint.inputs if is_column(port)]
-        self.features = Features(columns, blueprint.knots, blueprint.common, X("DIM", 8)) if columns else None
+        self.features = Features(columns, blueprint.knots, blueprint.common) if columns else None
         self.pictures = [port for port in blueprint.inputs if not is_column(port)]
         self.eyes = nn.ModuleList(
             Downward(
@@ -67,27 +67,31 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             for port in self.pictures
         )
         width = sum(part.width for part in self.modules() if isinstance(part, Features | Downward))
-        hidden = [X("H", 128)] * X("L", 2) if config.hidden is None else config.hidden
-        dropout = X("DROP", 0.1) if config.dropout is None else config.dropout
+        hidden = ([512, 256] if self.size else [256, 128]) if config.hidden is None else config.hidden
         outputs = sum(head.width for head in self.heads)
-        self.trunk = Trunk([width, *hidden, outputs], self.conditioner, dropout, gated=bool(self.size))
+        self.trunk = Trunk([width, *hidden, outputs], self.conditioner, config.dropout, gated=bool(self.size))
+        # What an exported network has besides its trunk: one table of embeddings, and plain convolutions.
+        self._ungated = sum(part.table.numel() for part in self.features.parts) if self.features else 0
+        self._ungated += sum(
+            each.numel() for name, each in self.eyes.named_parameters() if ".film." not in name
+        )
         ports = [port for head in self.heads for port in head.ports]
         self.operations = {"predict": Operation(inputs=blueprint.inputs, outputs=ports)}
 
     def defaults(self, rows: int) -> Defaults:
-        batch_size = 2 ** round(math.log2(min(max(X("BS", 2.0) * rows**0.5, 32), 4096)))
+        batch_size = 2 ** round(math.log2(min(max(2 * rows**0.5, 32), 4096)))
         if self.pictures:
             return Defaults(
                 steps=min(max(rows // 8, 300), 4000), batch_size=max(64, self.rows_per_draw), patience=5
             )
         return Defaults(
-            steps=int(min(max(X("STEPS", 16.0) * rows**0.5, X("MINSTEPS", 800)), 12_000)),
+            steps=int(min(max(16 * rows**0.5, 800), 12_000)),
             batch_size=max(batch_size, self.rows_per_draw),
-            lr=X("LR", 6e-3),
-            weight_decay=0 if self.l2 else X("WD", 0.1),
-            average_over=X("AVG", 0.05),
-            patience=X("PAT", 10),
-            validations=X("VALS", 40),
+            lr=1e-2 if rows < 10_000 else 5e-3,
+            weight_decay=0 if self.l2 else 0.1,
+            average_over=0.05,
+            patience=10,
+            validations=40,
             front_points=41,
             chunk=8192,
         )
@@ -101,10 +105,8 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         examples = {name: tensor for name, tensor in inputs.items() if name != COLUMNS}
         if self.features is not None:
             chunks = inputs[COLUMNS].split(max(_CELLS_PER_CHUNK // inputs[COLUMNS].shape[1], 1))
-            located = [
-                [part.cpu() for part in self.features.locate(chunk.to(self.device))] for chunk in chunks
-            ]
-            examples["/rows"], examples["/fractions"] = map(torch.cat, zip(*located, strict=True))
+            located = [self.features.locate(chunk.to(self.device)) for chunk in chunks]
+            examples |= {name: torch.cat([each[name].cpu() for each in located]) for name in located[0]}
         importance = torch.from_numpy(
             row_weights(self.blueprint.config, rows) / self.blueprint.mean_row_weight
         )
@@ -132,10 +134,24 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             metrics |= head_metrics if len(self.heads) == 1 else {}
         return Scores(losses, metrics)
 
+    @torch.no_grad()
+    def calibrate(self, validation: Iterable[Batch]) -> None:
+        chunks = list(validation)
+        weights = [
+            Weights.repeat(self.space, self.space.middle, count_rows(chunk), self.device) for chunk in chunks
+        ]
+        outputs = torch.cat([self._forward(*each)[0] for each in zip(chunks, weights, strict=True)])
+        rows = {key: torch.cat([chunk[key] for chunk in chunks]) for key in chunks[0]}
+        for head, output, own in self._by_head(outputs, rows):
+            # A curve that FiLM bends by λ is a different curve at every λ, and squared error asks for no quantile.
+            is_fixed = set(self.conditioner.terms).isdisjoint(self.blueprint.config.targets[head.column])
+            if isinstance(head, NumberHead) and head.is_curve and head.follows_weights and is_fixed:
+                head.calibrate(output, own)
+
     def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
         batch = dict(inputs)
         if self.features is not None:
-            batch["/rows"], batch["/fractions"] = self.features.locate(inputs[COLUMNS])
+            batch |= self.features.locate(inputs[COLUMNS])
         outputs, _, _ = self._forward(batch, weights)
         answers = (head.answer(output, weights) for head, output, _ in self._by_head(outputs, {}))
         return {name: tensor for answer in answers for name, tensor in answer.items()}
@@ -146,13 +162,13 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             self.trunk.remove_closed_units(self._size_position(weights))
 
     def _forward(self, batch: Batch, weights: Weights) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-        """The heads' inputs, the regularisers' losses, and the number of the trunk's parameters in use."""
+        """The heads' inputs, the regularisers' losses, and the number of parameters in use."""
         code = self.conditioner(weights)
         seen = [
             eye(to_unit(batch[port.name]), code) for eye, port in zip(self.eyes, self.pictures, strict=True)
         ]
         if self.features is not None:
-            seen.append(self.features(batch["/rows"], batch["/fractions"]))
+            seen.append(self.features(batch))
         size = self._size_position(weights) if self.size else None
         outputs, used = self.trunk(torch.cat(seen, dim=1) if seen[1:] else seen[0], code, size)
         per_row = outputs.new_ones(outputs.shape[0])
@@ -161,7 +177,7 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             penalties[term] = per_row * sum(
                 part.squared_norm(code) for part in self.modules() if isinstance(part, Modulated)
             )
-        return outputs, penalties, per_row * used
+        return outputs, penalties, per_row * used + self._ungated
 
     def _size_position(self, weights: Weights) -> Tensor:
         term = self.size[0]

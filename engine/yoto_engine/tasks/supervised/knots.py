@@ -1,0 +1,44 @@
+"""Where a number's embedding may bend, and the numbers that a date stands for."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from yoto_engine.ports import Array
+
+_MOST_EXACT = 256
+_ROWS_PER_EXACT_KNOT = 20
+_ROWS_PER_QUANTILE = 100
+_FEWEST_QUANTILES, _MOST_QUANTILES = 6, 96
+
+
+def choose_knots(values: Array) -> list[float]:
+    """A knot at every value of a column with few, and otherwise at its quantiles. There are at least two."""
+    values = values[~np.isnan(values)]
+    knots = np.unique(values)
+    quantiles = int(np.clip(len(values) / _ROWS_PER_QUANTILE, _FEWEST_QUANTILES, _MOST_QUANTILES))
+    if len(knots) > max(min(len(values) / _ROWS_PER_EXACT_KNOT, _MOST_EXACT), 2 * quantiles):
+        knots = np.unique(np.quantile(values, np.linspace(0, 1, quantiles + 1), method="nearest"))
+    start = float(knots[0]) if len(knots) else 0.0
+    return knots.tolist() if len(knots) > 1 else [start, start + max(abs(start), 1)]
+
+
+def calendar(days: Tensor) -> Tensor:
+    """For each column of days since 1970, five: the day itself, the hour, the weekday, the day of month and month."""
+    whole = days.floor()
+    # Years that start in March put the leap day last (Hinnant's civil_from_days).
+    of_era = _modulo(whole + 719_468, 146_097)
+    year = (
+        (of_era - (of_era / 1460).floor() + (of_era / 36_524).floor() - (of_era / 146_096).floor()) / 365
+    ).floor()
+    of_year = of_era - 365 * year - (year / 4).floor() + (year / 100).floor()
+    from_march = ((5 * of_year + 2) / 153).floor()
+    of_month = of_year - ((153 * from_march + 2) / 5).floor() + 1
+    hour = ((days - whole) * 24 + 2**-16).floor()
+    return torch.stack(
+        [days, hour, _modulo(whole + 3, 7), of_month, _modulo(from_march + 2, 12) + 1], -1
+    ).flatten(1)
+
+
+def _modulo(values: Tensor, period: int) -> Tensor:
+    return values - period * (values / period).floor()
