@@ -1,0 +1,34 @@
+# syntax=docker/dockerfile:1
+#
+#   docker build -t yoto-serve .                                   for CPUs
+#   docker build -t yoto-serve:cuda --build-arg FLAVOR=cuda .      for NVIDIA GPUs
+#
+# torch's CUDA wheels bring their own libraries, so both forms start from the same base.
+
+FROM python:3.11-slim AS base
+
+FROM base AS build
+ARG FLAVOR=cpu
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/yoto/bin:$PATH
+RUN python -m venv /opt/yoto
+WORKDIR /source
+# torch is most of the image, so it gets a layer that a change to the source does not rebuild.
+COPY constraints.txt .
+RUN case "$FLAVOR" in \
+      cpu) pip install --constraint constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch ;; \
+      cuda) pip install --constraint constraints.txt torch ;; \
+      *) echo "FLAVOR is '$FLAVOR'; choose cpu or cuda" >&2; exit 1 ;; \
+    esac
+COPY . .
+RUN pip install --constraint constraints.txt .
+
+FROM base
+# A new volume takes the owner of the folder that it is mounted on.
+RUN groupadd --gid 10001 yoto && useradd --create-home --uid 10001 --gid yoto yoto \
+ && install --directory --owner yoto --group yoto /data /secrets
+COPY --from=build /opt/yoto /opt/yoto
+ENV PATH=/opt/yoto/bin:$PATH PYTHONUNBUFFERED=1 YOTO_HOME=/data
+USER yoto
+WORKDIR /data
+EXPOSE 8000 50051
+CMD ["yoto", "--help"]

@@ -1,0 +1,82 @@
+"""`yoto datasets`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from yoto_cli.connection import connect
+from yoto_cli.documents import read_options
+from yoto_cli.options import Home, Json, Read, Url, group
+from yoto_cli.terminal import moment, remark, say, show_json, show_records, show_table
+from yoto_client.http import Client
+from yoto_spec.datasets import Dataset, ReadOptions
+
+DatasetName = Annotated[str, Argument(metavar="DATASET", help="A dataset's name or id.")]
+
+
+def list_datasets(url: Url = None, home: Home = None, json: Json = False) -> None:
+    """List every upload."""
+    with connect(url, home) as client:
+        show_records(list(client.datasets()), _summary, json, "datasets")
+
+
+app = group("Upload, list and delete datasets.", list_datasets)
+
+
+@app.command()
+def upload(
+    path: Annotated[Path, Argument(exists=True, help="A table, or an archive or a folder of pictures.")],
+    name: Annotated[str | None, Option(help="By default, made from the file's name.")] = None,
+    read: Read = None,
+    url: Url = None,
+    home: Home = None,
+    json: Json = False,
+) -> None:
+    """Add a dataset, and show how its columns were read."""
+    with connect(url, home) as client:
+        _show(client.upload(path, name, read_options(read)), json)
+
+
+@app.command()
+def show(dataset: DatasetName, url: Url = None, home: Home = None, json: Json = False) -> None:
+    """Show a dataset's columns."""
+    with connect(url, home) as client:
+        _show(client.dataset(dataset), json)
+
+
+@app.command()
+def delete(dataset: DatasetName, url: Url = None, home: Home = None) -> None:
+    """Delete every upload with this name or id. It takes a server, to know that no job reads it."""
+    with connect(url, home, needs_queue=True) as client:
+        client.delete_dataset(dataset)
+    say(f"deleted {dataset}")
+
+
+def uploader(client: Client, options: ReadOptions) -> Callable[[Path], str]:
+    """Uploads a file for another command, and gives its id."""
+
+    def add(path: Path) -> str:
+        dataset = client.upload(path, options=options)
+        remark(f"read {path} as {dataset.name}: {dataset.rows:,} rows, {len(dataset.columns)} columns")
+        for note in dataset.notes:
+            remark(f"note: {note}")
+        return dataset.id
+
+    return add
+
+
+def _summary(dataset: Dataset) -> dict[str, object]:
+    sizes = {"rows": dataset.rows, "columns": len(dataset.columns)}
+    return {"name": dataset.name, "id": dataset.id, **sizes, "uploaded": moment(dataset.created_at)}
+
+
+def _show(dataset: Dataset, json: bool) -> None:
+    if json:
+        return show_json(dataset)
+    say(f"{dataset.name} ({dataset.id}): {dataset.rows:,} rows")
+    show_table(
+        [column.model_dump(include={"name", "type", "missing", "distinct"}) for column in dataset.columns]
+    )
+    return say(*(f"note: {note}" for note in dataset.notes))

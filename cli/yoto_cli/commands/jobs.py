@@ -1,0 +1,139 @@
+"""`yoto submit` and `yoto jobs`."""
+
+from itertools import islice
+from typing import Annotated
+
+from typer import Argument, Option
+
+from yoto_cli.commands.datasets import uploader
+from yoto_cli.connection import connect
+from yoto_cli.documents import find_dataset, read_job, read_options
+from yoto_cli.options import Home, JobFile, Json, Read, Url, group
+from yoto_cli.terminal import moment, remark, say, show_json, show_records
+from yoto_cli.watching import follow, published
+from yoto_client.http import Client
+from yoto_spec.management import with_datasets
+from yoto_spec.runs import Job, Status
+
+JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
+
+
+def submit(
+    job_file: JobFile,
+    wait: Annotated[bool, Option(help="Show progress until the job finishes.")] = True,
+    key: Annotated[str | None, Option(help="Submitting again with the same key gives the same job.")] = None,
+    read: Read = None,
+    url: Url = None,
+    home: Home = None,
+    json: Json = False,
+) -> None:
+    """Send a job to the server and follow it. Datasets that are paths are uploaded first."""
+    spec, options = read_job(job_file), read_options(read)
+    with connect(url, home, needs_queue=True) as client:
+        upload = uploader(client, options)
+        spec = with_datasets(spec, lambda part, name: find_dataset(name, part, job_file.parent, upload))
+        job = client.submit(spec, idempotency_key=key)
+        if wait:
+            remark(f"submitted {job.id}")
+            _follow(client, job, json)
+        elif json:
+            show_json(job)
+        else:
+            say(job.id)
+
+
+def list_jobs(
+    status: Status | None = None,
+    model: str | None = None,
+    limit: Annotated[int, Option(min=1)] = 50,
+    url: Url = None,
+    home: Home = None,
+    json: Json = False,
+) -> None:
+    """List jobs, newest first."""
+    with connect(url, home, needs_queue=True) as client:
+        show_records(list(islice(client.jobs(status=status, model=model), limit)), _summary, json, "jobs")
+
+
+app = group("List, follow, cancel and resume jobs.", list_jobs)
+
+
+@app.command()
+def show(job: JobId, url: Url = None, home: Home = None, json: Json = False) -> None:
+    """Show one job, with its notes and why it failed."""
+    with connect(url, home, needs_queue=True) as client:
+        found = client.job(job)
+    if json:
+        return show_json(found)
+    details = _summary(found) | {
+        "dataset": found.spec.dataset,
+        "device": found.device,
+        "worker": found.worker,
+    }
+    say(*(f"{name}: {value}" for name, value in details.items() if value))
+    return say(*(f"note: {note}" for note in found.notes))
+
+
+@app.command()
+def watch(job: JobId, url: Url = None, home: Home = None, json: Json = False) -> None:
+    """Show a job's progress until it finishes."""
+    with connect(url, home, needs_queue=True) as client:
+        _follow(client, client.job(job), json)
+
+
+@app.command()
+def cancel(job: JobId, url: Url = None, home: Home = None) -> None:
+    """Stop a job. It can be resumed."""
+    with connect(url, home, needs_queue=True) as client:
+        say(f"{job} is {client.cancel(job).status}")
+
+
+@app.command()
+def resume(job: JobId, url: Url = None, home: Home = None) -> None:
+    """Queue a failed or cancelled job again, from its last checkpoint."""
+    with connect(url, home, needs_queue=True) as client:
+        say(f"{job} is {client.resume(job).status}")
+
+
+@app.command()
+def delete(job: JobId, url: Url = None, home: Home = None) -> None:
+    """Forget a finished job. The version that it made stays."""
+    with connect(url, home, needs_queue=True) as client:
+        client.delete_job(job)
+    say(f"deleted {job}")
+
+
+@app.command()
+def workers(url: Url = None, home: Home = None, json: Json = False) -> None:
+    """List the live workers and their devices."""
+    with connect(url, home, needs_queue=True) as client:
+        show_records(
+            list(client.workers()),
+            lambda each: {
+                "name": each.name,
+                "devices": " ".join(each.devices),
+                "gpu": each.gpu,
+                "job": each.job,
+            },
+            json,
+            "live workers",
+        )
+
+
+def _follow(client: Client, job: Job, json: bool) -> None:
+    job = follow(client, job)
+    if json:
+        show_json(job)
+    else:
+        say(published(job.model, job.version, client.model(job.model).version))
+
+
+def _summary(job: Job) -> dict[str, object]:
+    return {
+        "id": job.id,
+        "status": job.status,
+        "model": f"{job.model}@{job.version}" if job.version else job.model,
+        "step": f"{job.step}/{job.steps}" if job.steps else None,
+        "submitted": moment(job.created_at),
+        "remark": job.error or job.waiting,
+    }

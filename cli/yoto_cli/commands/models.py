@@ -1,0 +1,155 @@
+"""`yoto models`: versions, aliases and presets."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from yoto_cli.connection import connect
+from yoto_cli.documents import read_goal, read_weights
+from yoto_cli.options import Goal, Home, Json, ModelRef, Url, Weights, group
+from yoto_cli.terminal import moment, pairs, say, show_json, show_records
+from yoto_spec.errors import InvalidInput
+from yoto_spec.inference import PortInfo
+from yoto_spec.names import LATEST, LIVE, Ref
+from yoto_spec.registry import Change, ModelSummary, Preset
+
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A model's name.")]
+Force = Annotated[bool, Option("--force", help="Move the alias even if that would break its callers.")]
+
+
+def list_models(url: Url = None, home: Home = None, json: Json = False) -> None:
+    """List models with their versions, aliases and presets."""
+    with connect(url, home) as client:
+        show_records(list(client.models()), _summary, json, "models")
+
+
+app = group("List, inspect, promote and assess models.", list_models)
+
+
+@app.command()
+def show(ref: ModelRef, url: Url = None, home: Home = None, json: Json = False) -> None:
+    """Show what a version takes and gives, and the weights that it can be asked for."""
+    with connect(url, home) as client:
+        info = client.model(ref)
+        if json:
+            return show_json(info)
+        presets = list(client.presets(info.model))
+    size = f"{info.size.parameters:,} parameters ({info.size.sparsity:.0%} zero) in {info.size.bytes:,} bytes"
+    say(f"{info.model}@{info.version}: {info.task} on {info.runtime}, {size}, from {info.job}")
+    for name, term in info.terms.items():
+        span = f"{term.low:g} to {term.high:g} ({term.scale})" if term.scale else f"fixed at {term.low:g}"
+        say(f"weight {name}: {span}")
+    for name, operation in info.operations.items():
+        say(f"operation {name}: {_ports(operation.inputs)} -> {_ports(operation.outputs)}")
+    say(f"metrics: {', '.join(info.metrics)}", *(f"preset {each.name}: {_choice(each)}" for each in presets))
+    return say(*(f"note: {note}" for note in info.notes))
+
+
+@app.command()
+def history(name: ModelName, url: Url = None, home: Home = None, json: Json = False) -> None:
+    """List every change to a model's versions, aliases and presets."""
+    with connect(url, home) as client:
+        show_records(list(client.history(name)), _change, json, "changes")
+
+
+@app.command()
+def promote(
+    ref: Annotated[str, Argument(metavar="MODEL@VERSION", help="A name alone means its latest version.")],
+    alias: str = LIVE,
+    force: Force = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Point an alias at a version."""
+    with connect(url, home) as client:
+        info = client.model(ref if "@" in ref else f"{ref}@{LATEST}")
+        client.promote(info.model, info.version, alias, force=force)
+    say(f"{info.model}@{alias} is version {info.version}")
+
+
+@app.command()
+def rollback(
+    name: ModelName,
+    alias: Annotated[str | None, Option(help="The alias to roll back; live by default.")] = None,
+    preset: Annotated[str | None, Option(help="Roll back this preset instead.")] = None,
+    force: Force = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Undo the last change to an alias or a preset."""
+    if alias and preset:
+        raise InvalidInput("--alias and --preset each say what to roll back; give one")
+    with connect(url, home) as client:
+        if preset:
+            say(f"preset {preset} is {_choice(client.rollback_preset(name, preset))}")
+        else:
+            moved = client.rollback(name, alias or LIVE, force=force)
+            say(f"{name}@{moved.name} is version {moved.version}")
+
+
+@app.command()
+def preset(
+    name: ModelName,
+    preset: Annotated[str, Argument(help="Its name. `default` is used by requests that choose no λ.")],
+    weight: Weights = None,
+    goal: Goal = None,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Give a name to some weights, or to a goal."""
+    with connect(url, home) as client:
+        saved = client.set_preset(name, preset, weights=read_weights(weight), goal=read_goal(goal))
+    say(f"preset {preset} is {_choice(saved)}")
+
+
+@app.command()
+def delete(
+    ref: Annotated[
+        str, Argument(metavar="MODEL", help="name@3 for one version, or name for the whole model.")
+    ],
+    alias: Annotated[str | None, Option(help="Delete only this alias.")] = None,
+    preset: Annotated[str | None, Option(help="Delete only this preset.")] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before deleting a whole model.")] = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Delete a version, an alias, a preset or a whole model."""
+    name = Ref.parse(ref).model
+    with connect(url, home) as client:
+        if alias is not None:
+            client.delete_alias(name, alias)
+            say(f"deleted alias {alias}")
+        if preset is not None:
+            client.delete_preset(name, preset)
+            say(f"deleted preset {preset}")
+        if alias is None and preset is None:
+            if ref == name and not yes:
+                typer.confirm(
+                    f"Delete {name} and all {len(list(client.versions(name)))} of its versions?", abort=True
+                )
+            client.delete_model(ref)
+            say(f"deleted {ref}")
+
+
+def _summary(model: ModelSummary) -> dict[str, object]:
+    return {
+        "name": model.name,
+        "versions": "… " * (len(model.versions) > 8) + " ".join(map(str, model.versions[-8:])),
+        "aliases": pairs(model.aliases),
+        "presets": " ".join(model.presets),
+        "changed": moment(model.updated_at),
+    }
+
+
+def _change(change: Change) -> dict[str, object]:
+    what = {"action": change.action, "subject": change.subject, "name": change.name}
+    return {"when": moment(change.at), **what, "version": change.version or None, "value": _choice(change)}
+
+
+def _choice(preset: Preset | Change) -> str:
+    return preset.goal.model_dump_json(exclude_defaults=True) if preset.goal else pairs(preset.weights or {})
+
+
+def _ports(ports: list[PortInfo]) -> str:
+    return ", ".join(f"{port.name} ({port.type})" for port in ports)

@@ -1,0 +1,17 @@
+"""`yoto train`."""
+
+from yoto_cli.commands.servers import settings_from
+from yoto_cli.documents import read_job, read_options
+from yoto_cli.options import Home, JobFile, Read
+from yoto_cli.terminal import say
+from yoto_cli.watching import published
+
+
+def train(job_file: JobFile, home: Home = None, read: Read = None) -> None:
+    """Train a job in this process, with no server. Its datasets are paths."""
+    spec, options = read_job(job_file), read_options(read)
+
+    from yoto_cli.local_training import train_here
+
+    version, live = train_here(spec, job_file, options, settings_from(home=home))
+    say(published(spec.model, version, live))

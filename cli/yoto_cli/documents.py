@@ -1,0 +1,115 @@
+"""Reading what users write by hand: job files, and the values of flags."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from yoto_spec.datasets import ReadOptions
+from yoto_spec.errors import InvalidInput, quote
+from yoto_spec.goals import Goal
+from yoto_spec.jobs import JobSpec
+from yoto_spec.schema import parse
+
+_SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "float": r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)",
+    "merge": r"<<",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    """Plain values mean what they mean in JSON: `1e-3` is a number, and `no`, `007` and `12:30` are text."""
+
+    yaml_implicit_resolvers = {
+        None: [(f"tag:yaml.org,2002:{tag}", re.compile(f"^({form})$")) for tag, form in _SCALARS.items()]
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                problem = f"{quote(key.value)} is given twice; keep one"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_yaml(text: str | bytes, where: str) -> object:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidInput(f"{where}{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise InvalidInput(f"{where} is not text; save it as UTF-8") from None
+
+
+def read_job(file: Path) -> JobSpec:
+    fields = load_yaml(file.read_bytes(), str(file))
+    if not isinstance(fields, dict):
+        raise InvalidInput(f"{file} is not a job; write its model, dataset and task as keys")
+    return parse(JobSpec, fields)
+
+
+def find_dataset(dataset: str, field: str, beside: Path, add: Callable[[Path], str]) -> str:
+    """The id that `add` gives a path, which is looked for `beside` a job and then here; or else the name."""
+    path = Path(dataset).expanduser()
+    if dataset and (found := next(filter(Path.exists, (beside / path, path)), None)):
+        return add(found)
+    if "/" in dataset:
+        raise InvalidInput(
+            f"{field}: there is no file {quote(dataset, 200)} in {beside.resolve()}; check the path"
+        )
+    return dataset
+
+
+def read_goal(text: str | None) -> Goal | None:
+    return None if text is None else parse(Goal, load_yaml(text, "--goal"), "goal")
+
+
+def read_options(flags: Iterable[str] | None) -> ReadOptions:
+    """`--read decimal=, --read types.zip=category --read columns=a,b,c`."""
+    types: dict[str, str] = {}
+    fields: dict[str, object] = {"types": types}
+    for key, value in _assignments(flags, "--read").items():
+        if key.startswith("types."):
+            types[key.removeprefix("types.")] = value
+        else:
+            fields[key] = value.split(",") if key == "columns" else value.replace(r"\t", "\t")
+    return parse(ReadOptions, fields, "--read")
+
+
+def read_weight_grid(flags: Iterable[str] | None) -> list[dict[str, float]]:
+    """Every combination of `--weight a=1,2 --weight b=3`. With no flags, one λ that names nothing."""
+    axes = {}
+    for term, values in _assignments(flags, "--weight").items():
+        try:
+            axes[term] = list(dict.fromkeys(map(float, values.split(","))))
+        except ValueError:
+            raise InvalidInput(f"--weight {term} is {quote(values)}; give a number") from None
+    return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
+
+
+def read_weights(flags: Iterable[str] | None) -> dict[str, float] | None:
+    weights, *others = read_weight_grid(flags)
+    if others:
+        raise InvalidInput("--weight: this command takes one λ; give each term one number")
+    return weights or None
+
+
+def _assignments(flags: Iterable[str] | None, flag: str) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for text in flags or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InvalidInput(f"{flag} is {quote(text)}; write it as NAME=VALUE")
+        if name in values:
+            raise InvalidInput(f"{flag} names {quote(name)} twice; keep one")
+        values[name] = value
+    return values

@@ -1,0 +1,88 @@
+"""A job from its files to a published version, in this process."""
+
+import signal
+from collections.abc import Callable, Iterator
+from hashlib import sha256
+from pathlib import Path
+
+from yoto_cli.documents import find_dataset
+from yoto_cli.terminal import remark
+from yoto_cli.watching import training_display
+from yoto_service.api.intake import Intake
+from yoto_service.settings import ServiceSettings
+from yoto_spec.datasets import ReadOptions
+from yoto_spec.errors import Unavailable
+from yoto_spec.jobs import JobSpec
+from yoto_spec.management import with_datasets
+from yoto_spec.progress import Interrupted, Report
+from yoto_store.checkpoints import Checkpoints
+from yoto_store.datasets import DatasetStore
+from yoto_store.files import Files, LocalFiles
+from yoto_store.jobs import new_job_id
+from yoto_store.models import ModelStore
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def train_here(
+    spec: JobSpec, job_file: Path, options: ReadOptions, settings: ServiceSettings
+) -> tuple[int, int]:
+    """The version that the job published, and the one that is live."""
+    files = Files.open(settings)
+    intake = Intake(DatasetStore(files), settings.limits)
+
+    def add(path: Path) -> str:
+        return intake.add(path, path.resolve().name if path.is_dir() else path.name, options).id
+
+    spec = intake.pin(with_datasets(spec, lambda part, name: find_dataset(name, part, job_file.parent, add)))
+
+    from yoto_engine.training.job import train
+
+    # Checkpoints go by the job's content, so the same command again finds them.
+    scratch, key = (
+        LocalFiles(settings.home / "train"),
+        sha256(spec.model_dump_json().encode()).hexdigest()[:24],
+    )
+    with intake.tables(spec) as (data, held_out), training_display() as show:
+        try:
+            bundle = train(
+                spec, data, held_out, _Terminal(Checkpoints(scratch, key, 1), show), settings.limits
+            )
+        except Interrupted:
+            remark("stopped at a checkpoint; the same command goes on from there", "yellow")
+            raise KeyboardInterrupt from None
+    models = ModelStore(files)
+    version = models.publish(models.stage(spec.model, bundle, new_job_id()))
+    scratch.delete_folder(f"checkpoints/{key}")
+    return version, models.state(spec.model).version()
+
+
+class _Terminal:
+    """The host of a run in the foreground. Ctrl-C stops it at a checkpoint, and a second one at once."""
+
+    def __init__(self, checkpoints: Checkpoints, show: Callable[[Report], None]) -> None:
+        self._checkpoints = checkpoints
+        self._show = show
+        self._stopping = False
+        for number in _SIGNALS:
+            signal.signal(number, self._stop)
+
+    def _stop(self, *_: object) -> None:
+        self._stopping = True
+        for number in _SIGNALS:
+            signal.signal(number, signal.default_int_handler)
+
+    def should_stop(self) -> bool:
+        return self._stopping
+
+    def report(self, report: Report) -> None:
+        self._show(report)
+
+    def save_checkpoint(self, step: int, checkpoint: bytes) -> None:
+        try:
+            self._checkpoints.save(step, checkpoint)
+        except Unavailable as error:
+            remark(f"no checkpoint at step {step}: {error}", "yellow")
+
+    def checkpoints(self) -> Iterator[bytes]:
+        return filter(None, map(self._checkpoints.load, self._checkpoints.newest_first()))

@@ -1,0 +1,130 @@
+"""Scoring a file of any size, a chunk at a time, with one version at fixed λ."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from yoto_cli.sheets import open_sheet
+from yoto_cli.terminal import pairs, progress_bar, remark
+from yoto_client.http import Client
+from yoto_engine.data.images import encode_png
+from yoto_engine.data.stream import open_stream
+from yoto_spec.datasets import ReadOptions
+from yoto_spec.errors import InvalidInput, TooLarge, quote, suggest
+from yoto_spec.goals import Goal
+from yoto_spec.inference import MOST_SWEEP_POINTS, ModelInfo, SweepReply
+from yoto_spec.limits import Limits
+
+Chunk = Mapping[str, Any]
+
+_VALUES_PER_CHUNK = 200_000
+_PICTURES_PER_CHUNK = 64
+
+
+class Choice(NamedTuple):
+    """How the command line chose λ."""
+
+    grid: list[dict[str, float]]
+    goal: Goal | None
+    preset: str | None
+
+
+class Scorer:
+    def __init__(self, client: Client, info: ModelInfo, operation: str | None) -> None:
+        self._client = client
+        # Neither a promotion nor a change to a preset may take effect halfway through a file.
+        self._ref = f"{info.model}@{info.version}"
+        self._points: list[dict[str, Any]] = []
+        self._operation = name = operation or info.default_operation
+        if name not in info.operations:
+            raise InvalidInput(
+                f"--operation: the model has no {quote(name)}; {suggest(name, info.operations)}"
+            )
+        self._ports = info.operations[name]
+        if tensors := [port.name for port in self._ports.inputs if port.type == "tensor"]:
+            raise InvalidInput(
+                f"--operation: {name} takes the tensor {tensors[0]}; send it with a Python client"
+            )
+        self._blanks: Counter[str] = Counter()
+        self._unseen: Counter[str] = Counter()
+
+    def score(self, source: Path, options: ReadOptions, choice: Choice, output: Path | None) -> None:
+        if len(choice.grid) > MOST_SWEEP_POINTS:
+            raise InvalidInput(f"--weight makes {len(choice.grid):,} λ; give at most {MOST_SWEEP_POINTS}")
+        if output is not None and output.exists() and output.samefile(source):
+            raise InvalidInput(f"--output is {source}, the file to score; choose another name")
+        inputs, size = self._ports.inputs, self._chunk_rows(len(choice.grid))
+        with (
+            open_sheet(output, self._ports, choice.grid) as sheet,
+            progress_bar() as bar,
+        ):
+            task = bar.add_task("reading", total=None, detail="")
+            with open_stream(source, inputs, options=options, limits=Limits(), size=size) as stream:
+                for chunk in stream.chunks:
+                    for part, reply in self._answers(chunk, choice, sheet.rows):
+                        sheet.add(part, reply.points)
+                        self._blanks.update(reply.blanks)
+                        self._unseen.update(reply.unseen)
+                    bar.update(task, description="scoring", total=stream.rows, completed=sheet.rows)
+        for note in stream.notes:
+            remark(f"note: {note}")
+        for what, counts in (("blank values", self._blanks), ("categories new to the model", self._unseen)):
+            if counts:
+                remark(f"{what}: {pairs(counts)}", "yellow")
+        remark(f"scored {sheet.rows:,} rows with {self._ref} at {'; '.join(map(pairs, self._points))}")
+
+    def _chunk_rows(self, points: int) -> int:
+        ports = self._ports
+        if any(port.type == "image" for port in ports.inputs):
+            return _PICTURES_PER_CHUNK
+        outputs = sum(int(np.prod(port.shape)) for port in ports.outputs)
+        return max(_VALUES_PER_CHUNK // (len(ports.inputs) + points * (outputs + 2)), 1)
+
+    def _answers(self, chunk: Chunk, choice: Choice, start: int) -> Iterator[tuple[Chunk, SweepReply]]:
+        """A chunk that is past one of the server's limits goes in halves."""
+        try:
+            yield (
+                chunk,
+                self._sweep({port.name: _sendable(chunk[port.name]) for port in self._ports.inputs}, choice),
+            )
+        except InvalidInput as error:
+            half = len(chunk[self._ports.inputs[0].name]) // 2
+            if not (half and isinstance(error, TooLarge)):
+                raise type(error)(_in_the_file(str(error), chunk, start)) from None
+            yield from self._answers(_rows(chunk, slice(half)), choice, start)
+            yield from self._answers(_rows(chunk, slice(half, None)), choice, start + half)
+
+    def _sweep(self, inputs: Chunk, choice: Choice) -> SweepReply:
+        self._points = self._points or [
+            self._client.predict(
+                self._ref,
+                _rows(inputs, slice(1)),
+                weights=weights,
+                goal=choice.goal,
+                preset=choice.preset,
+                operation=self._operation,
+            ).weights
+            for weights in choice.grid
+        ]
+        return self._client.sweep(self._ref, inputs, weights=self._points, operation=self._operation)
+
+
+def _rows(chunk: Chunk, rows: slice) -> Chunk:
+    return {name: values[rows] for name, values in chunk.items()}
+
+
+def _sendable(values: Any) -> Any:
+    is_pixels = isinstance(values, np.ndarray) and values.ndim > 1
+    return [encode_png(pixels) for pixels in values] if is_pixels else values
+
+
+def _in_the_file(message: str, chunk: Chunk, start: int) -> str:
+    """The server counts rows within the chunk, and from 0."""
+    if not (found := re.match(r"inputs\.(.*?)\[(\d+)\]", message)):
+        return message
+    name = f" ({chunk['file'][int(found[2])]})" if "file" in chunk else ""
+    return f"{found[1]}, row {start + int(found[2]) + 1}{name}{message[found.end() :]}"

@@ -1,0 +1,90 @@
+"""Everything that the commands print. Text from users and servers is shown, and never obeyed."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+from rich.console import Console
+from rich.table import Column, Table
+
+from yoto_spec.schema import M
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_VERBATIM: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+
+results = Console(**_VERBATIM)
+remarks = Console(**_VERBATIM, stderr=True)
+
+
+def plain(value: object) -> str:
+    """A value on one line, with control characters spelt out."""
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
+
+
+def pairs(values: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={plain(value)}" for name, value in values.items())
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def say(*lines: str) -> None:
+    """Print a command's result."""
+    for line in lines:
+        results.print(plain(line), soft_wrap=True)
+
+
+def remark(line: str, style: str = "dim") -> None:
+    """Print what is not the result, to standard error."""
+    remarks.print(plain(line), style=style, soft_wrap=True)
+
+
+def show_table(rows: Sequence[Mapping[str, object]]) -> None:
+    """A column for each key that has a value in some row."""
+    keys = list({key: None for row in rows for key, value in row.items() if value not in (None, "")})
+    table = Table(*(Column(plain(key), overflow="fold") for key in keys), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(plain(row.get(key)) for key in keys))
+    # A pipe has no width to fit, and whoever reads from it wants each row on one line.
+    console = results if results.is_terminal else Console(**_VERBATIM, width=100_000)
+    console.print(table)
+
+
+def show_json(result: BaseModel | Sequence[BaseModel]) -> None:
+    print(json.dumps(to_jsonable_python(result), indent=2))
+
+
+def show_records(
+    records: Sequence[M], row: Callable[[M], Mapping[str, object]], as_json: bool, what: str
+) -> None:
+    if as_json:
+        show_json(records)
+    elif records:
+        show_table([row(record) for record in records])
+    else:
+        remark(f"there are no {what}")
+
+
+def progress_bar() -> "Progress":
+    """A bar whose tasks have a `detail` field. It draws nothing where there is no terminal."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        MofNCompleteColumn(),
+        TextColumn("{task.fields[detail]}", markup=False),
+        console=remarks,
+        disable=not remarks.is_terminal,
+        transient=True,
+    )

@@ -1,0 +1,139 @@
+"""The client of the HTTP API."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from yoto_client.http_jobs import JobCalls
+from yoto_client.http_session import PATIENT, route
+from yoto_spec.fronts import Front
+from yoto_spec.goals import Goal, Resolution
+from yoto_spec.inference import ModelInfo, PredictReply, ResolveReply, SweepReply
+from yoto_spec.management import Comparison, Evaluation
+from yoto_spec.names import LIVE
+from yoto_spec.registry import Alias, Change, ModelSummary, Preset, Version
+from yoto_spec.schema import Page
+from yoto_spec.weights import Given
+
+Inputs = Mapping[str, object] | Sequence[Mapping[str, object]]
+AnyGoal = Goal | Mapping[str, object]
+
+
+class Client(JobCalls):
+    """Every HTTP call. A refusal is raised as the `yoto_spec.errors` class that the server raised.
+
+    A `ref` is `name`, `name@3`, `name@latest` or `name@<alias>`.
+    """
+
+    def predict(
+        self,
+        ref: str,
+        inputs: Inputs,
+        *,
+        weights: Given | None = None,
+        goal: AnyGoal | None = None,
+        preset: str | None = None,
+        operation: str | None = None,
+    ) -> PredictReply:
+        """Columns may be lists or arrays. Pictures go in as the bytes of a file, and come back as base64."""
+        body = {"inputs": inputs, "weights": weights, "goal": goal, "preset": preset, "operation": operation}
+        return self._ask(PredictReply, "POST", route("models", ref, "predict"), body, timeout=PATIENT)
+
+    def sweep(
+        self,
+        ref: str,
+        inputs: Inputs,
+        *,
+        weights: Sequence[Mapping[str, float]] | None = None,
+        term: str | None = None,
+        steps: int | None = None,
+        operation: str | None = None,
+    ) -> SweepReply:
+        """The same inputs at each of `weights`, or at `steps` points along the range of one `term`."""
+        body = {"inputs": inputs, "weights": weights, "term": term, "steps": steps, "operation": operation}
+        return self._ask(SweepReply, "POST", route("models", ref, "sweep"), body, timeout=PATIENT)
+
+    def resolve(self, ref: str, goal: AnyGoal) -> ResolveReply:
+        return self._ask(ResolveReply, "POST", route("models", ref, "resolve"), {"goal": goal})
+
+    def models(self) -> Iterator[ModelSummary]:
+        return self._members(Page[ModelSummary], route("models"))
+
+    def model(self, ref: str) -> ModelInfo:
+        return self._ask(ModelInfo, "GET", route("models", ref))
+
+    def front(self, ref: str, evaluation: str | None = None) -> Front:
+        return self._ask(Front, "GET", route("models", ref, "front"), params={"evaluation": evaluation})
+
+    def delete_model(self, ref: str) -> None:
+        """`name` deletes the model with all that it has. `name@3` deletes one version."""
+        self._send("DELETE", route("models", ref))
+
+    def versions(self, name: str) -> Iterator[Version]:
+        return self._members(Page[Version], route("models", name, "versions"))
+
+    def history(self, name: str) -> Iterator[Change]:
+        """Every change to the model, oldest first."""
+        return self._members(Page[Change], route("models", name, "history"))
+
+    def aliases(self, name: str) -> Iterator[Alias]:
+        return self._members(Page[Alias], route("models", name, "aliases"))
+
+    def promote(self, name: str, version: int, alias: str = LIVE, *, force: bool = False) -> Alias:
+        body = {"version": version, "force": force}
+        return self._ask(Alias, "PUT", route("models", name, "aliases", alias), body)
+
+    def rollback(self, name: str, alias: str = LIVE, *, force: bool = False) -> Alias:
+        path = route("models", name, "aliases", alias, "rollback")
+        return self._ask(Alias, "POST", path, params={"force": force})
+
+    def delete_alias(self, name: str, alias: str) -> None:
+        self._send("DELETE", route("models", name, "aliases", alias))
+
+    def presets(self, name: str) -> Iterator[Preset]:
+        return self._members(Page[Preset], route("models", name, "presets"))
+
+    def set_preset(
+        self,
+        name: str,
+        preset: str,
+        *,
+        weights: Mapping[str, float] | None = None,
+        goal: AnyGoal | None = None,
+    ) -> Preset:
+        body = {"weights": weights, "goal": goal}
+        return self._ask(Preset, "PUT", route("models", name, "presets", preset), body)
+
+    def rollback_preset(self, name: str, preset: str) -> Preset:
+        return self._ask(Preset, "POST", route("models", name, "presets", preset, "rollback"))
+
+    def delete_preset(self, name: str, preset: str) -> None:
+        self._send("DELETE", route("models", name, "presets", preset))
+
+    def evaluate(
+        self, ref: str, dataset: str, *, by: str | None = None, name: str | None = None
+    ) -> Evaluation:
+        """Measure the front on an uploaded dataset, and keep it under `name` for goals to rest on."""
+        body = {"dataset": dataset, "by": by, "name": name}
+        return self._ask(Evaluation, "POST", route("models", ref, "evaluate"), body, timeout=PATIENT)
+
+    def evaluation(self, ref: str, name: str) -> Evaluation:
+        return self._ask(Evaluation, "GET", route("models", ref, "evaluations", name))
+
+    def compare(self, ref: str, other: str, dataset: str | None = None) -> Comparison:
+        body = {"other": other, "dataset": dataset}
+        return self._ask(Comparison, "POST", route("models", ref, "compare"), body, timeout=PATIENT)
+
+    def tune(self, ref: str, loss: str | None = None) -> Resolution:
+        return self._ask(Resolution, "POST", route("models", ref, "tune"), {"loss": loss}, timeout=PATIENT)
+
+    def export(
+        self,
+        ref: str,
+        *,
+        weights: Mapping[str, float] | None = None,
+        goal: AnyGoal | None = None,
+        preset: str | None = None,
+        operation: str | None = None,
+    ) -> bytes:
+        """An ONNX file: at one λ if one is chosen, and otherwise with λ as an input."""
+        body = {"weights": weights, "goal": goal, "preset": preset, "operation": operation}
+        return self._send("POST", route("models", ref, "export"), body, timeout=PATIENT)

@@ -1,0 +1,43 @@
+groups:
+  - name: yoto
+    rules:
+      - alert: YotoPartDown
+        expr: up{job="yoto"} == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} does not answer."}
+
+      - alert: YotoRedisDown
+        expr: yoto_redis_up == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "The API cannot reach Redis, so jobs are refused. Inference goes on."}
+
+      - alert: YotoNoWorker
+        expr: max(yoto_workers) == 0
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "No worker is alive."}
+
+      - alert: YotoQueueBacklog
+        expr: max by (device) (yoto_jobs_queued) > 0
+        for: 1h
+        labels: {severity: ticket}
+        annotations: {summary: "Jobs for device {{ $labels.device }} have queued for an hour. Add workers."}
+
+      - alert: YotoJobsFailing
+        expr: max by (outcome) (increase(yoto_job_outcomes_total{outcome=~"failed|requeued"}[30m])) > 3
+        labels: {severity: ticket}
+        annotations: {summary: "More than three jobs were {{ $labels.outcome }} in half an hour."}
+
+      - alert: YotoCallsFailing
+        expr: sum by (error) (rate(yoto_errors_total{error=~"YotoError|Unreadable|Overloaded"}[5m])) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "Calls keep ending in {{ $labels.error }}."}
+
+      - alert: YotoSlowPredictions
+        expr: histogram_quantile(0.99, sum by (model, le) (rate(yoto_request_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "One call in a hundred to {{ $labels.model }} takes over 250 ms."}

@@ -1,0 +1,62 @@
+"""`yoto api`: every HTTP route, for management and for inference."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+
+from anyio import to_thread
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.routing import Route
+
+from yoto_service.api import assessment, datasets, jobs, models
+from yoto_service.api.base import base_app
+from yoto_service.api.context import Context
+from yoto_service.api.job_metrics import JobMetrics
+from yoto_service.listening import http_server, run_servers
+from yoto_service.settings import ServiceSettings
+from yoto_spec.errors import YotoError
+from yoto_spec.logs import configure_logging
+from yoto_store import attempts
+
+
+def api_app(context: Context) -> FastAPI:
+    app = base_app(context.settings, context.core)
+    app.state.context = context
+    for routes in (datasets, jobs, models, assessment):
+        app.include_router(routes.router)
+
+    async def metrics(request: Request) -> Response:
+        queue = await to_thread.run_sync(generate_latest, JobMetrics(context.jobs))
+        return Response(context.core.metrics.text() + queue, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    # Ahead of the route that has the inference metrics alone.
+    app.router.routes.insert(0, Route("/metrics", metrics))
+    return app
+
+
+def run_api(settings: ServiceSettings) -> None:
+    """Serve until SIGTERM or SIGINT, and then finish the calls in progress."""
+    configure_logging()
+    context = Context(settings)
+    with closing(context.jobs):
+        run_servers(_serving(context))
+
+
+@asynccontextmanager
+async def _serving(context: Context) -> AsyncIterator[int]:
+    async with http_server(context.settings, api_app(context)) as port:
+        reconciling = asyncio.create_task(_reconcile(context))
+        try:
+            yield port
+        finally:
+            context.closing.set()
+            reconciling.cancel()
+
+
+async def _reconcile(context: Context) -> None:
+    """Workers do this too, but the queue's figures must stay true when the last of them has died."""
+    while True:
+        await asyncio.sleep(context.settings.lease_seconds)
+        with suppress(YotoError):
+            await to_thread.run_sync(attempts.reconcile, context.jobs.records)

@@ -1,0 +1,67 @@
+"""Whether a change to an alias or a preset would break the calls that work today."""
+
+from contextlib import suppress
+from functools import partial
+
+from anyio import to_thread
+
+from yoto_service.api.context import Context
+from yoto_service.serving.routes import Route
+from yoto_spec.errors import Conflict, InvalidInput, NotFound, Unreadable, quote
+from yoto_spec.models import Manifest
+from yoto_spec.registry import Change, ModelState
+
+
+async def route_to(api: Context, state: ModelState, version: int) -> Route:
+    """What callers of a version would get in this state, by the very code that would serve them."""
+    ref = f"{state.name}@{version}"
+    return Route(await api.core.load(ref), state, partial(api.core.front, ref))
+
+
+async def check_preset(api: Context, state: ModelState, change: Change) -> None:
+    route = await route_to(api, state.after([change]), state.version())
+    try:
+        await route.preset(change.name)
+    except NotFound as error:
+        raise InvalidInput(f"goal.evaluation: {error}") from None
+
+
+async def check_move(api: Context, state: ModelState, alias: str, version: int, *, inputs: bool) -> None:
+    """Refuse to move an alias to a version that misses a preset or, if `inputs`, that takes other inputs."""
+    if alias not in state.aliases or (current := state.version(alias)) == version:
+        return
+    route = await route_to(api, state, version)
+    obstacles = []
+    if inputs:
+        with suppress(Unreadable):  # leaving a damaged version breaks nothing
+            before = await to_thread.run_sync(api.models.manifest, state.name, current)
+            obstacles += _changed_inputs(before, route.version.manifest)
+    for name in state.presets:
+        try:
+            await route.preset(name)
+        except InvalidInput as error:
+            obstacles.append(str(error))
+        except NotFound as error:
+            obstacles.append(f"preset {name} rests on an evaluation, and {error}")
+    if obstacles:
+        raise Conflict(
+            f"version: moving {alias} from {current} to {version} would break its callers: "
+            f"{'. Also, '.join(obstacles[:10])}. Put that right, or move it anyway with force"
+        )
+
+
+def _changed_inputs(before: Manifest, after: Manifest) -> list[str]:
+    if missing := [name for name in before.operations if name not in after.operations]:
+        return [f"it has no operation {missing[0]}"]
+    old, new = (_inputs(manifest, list(before.operations)) for manifest in (before, after))
+    changes = {"it takes": sorted(new - old), "it no longer takes": sorted(old - new)}
+    return [f"{verb} the inputs {', '.join(names[:10])}" for verb, names in changes.items() if names]
+
+
+def _inputs(manifest: Manifest, operations: list[str]) -> set[str]:
+    """Pictures are resized as they come, so only a tensor's shape matters to a caller."""
+    return {
+        f"{quote(port.name)} ({list(port.shape) if port.type == 'tensor' else port.type})"
+        for operation in operations
+        for port in manifest.operations[operation].inputs
+    }
