@@ -1,7 +1,7 @@
 """One-row gRPC calls to a model of Adult's 14 columns, each with its own λ, beside a grpcio echo server.
 
-The server has one core and the load has another. The load is Python too and may be the limit, so the table also
-gives the server's own CPU time for a call, and compares the servers by that. Every reply is checked.
+The server has one core and the load has another. The load is Python too and may be the limit, so the table
+also compares the servers by their own CPU time for a call. Every reply is checked.
 """
 
 import asyncio

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from multiprocessing import parent_process
@@ -22,12 +24,13 @@ log = structlog.get_logger()
 Server = AbstractAsyncContextManager[int]
 
 
-def run_app(settings: ServiceSettings, app: FastAPI) -> None:
-    """Serve an app on `settings.http_port` until SIGTERM or SIGINT."""
-    run_servers(http_server(settings, app))
-
-
 def run_servers(*servers: Server) -> None:
+    """Be this process's one job, until SIGTERM or SIGINT."""
+    # The collector need not walk through every imported module again, nor run for each few calls in progress.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # The loop lets go of the GIL dozens of times in a call, and waits this long for it if a thread is busy.
+    sys.setswitchinterval(0.0001)
     with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
         runner.run(_until_stopped(servers))
 

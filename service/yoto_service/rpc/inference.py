@@ -13,6 +13,7 @@ from yoto.v1.tensors import Tensors, add_tensor, read_tensor
 from yoto_engine.ports import COLUMNS, UNSEEN, is_column
 from yoto_engine.predictor import Call, Outputs
 from yoto_service.json_text import check_nesting, load_json
+from yoto_service.rpc.arrivals import Arrivals
 from yoto_service.serving.core import Answer, Core
 from yoto_service.serving.routes import check_goal_size
 from yoto_service.serving.versions import Query
@@ -20,10 +21,12 @@ from yoto_spec.errors import InvalidInput
 
 
 class Inference:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, arrivals: Arrivals) -> None:
         self._core = core
+        self._arrivals = arrivals
 
     async def predict(self, request: pb.PredictRequest, size: int) -> pb.PredictResponse:
+        await self._arrivals.lull()
         weights: dict[str, Any] = _plain(request.weights)
         for term in (per_row := request.row_weights):
             if term in weights:

@@ -8,6 +8,7 @@ from yoto.v1.tensors import Values
 from yoto_service.access import Access
 from yoto_service.oip import calls, tensors
 from yoto_service.oip.messages import message_class
+from yoto_service.rpc.arrivals import Arrivals
 from yoto_service.rpc.calls import unary
 from yoto_service.serving.core import Core
 from yoto_spec.errors import InvalidInput, NotFound, Unavailable, Unreadable
@@ -24,7 +25,9 @@ _CONTENTS = {
 }
 
 
-def handlers(core: Core, access: Access) -> "dict[str, grpc.RpcMethodHandler[bytes, bytes]]":
+def handlers(
+    core: Core, access: Access, arrivals: Arrivals
+) -> "dict[str, grpc.RpcMethodHandler[bytes, bytes]]":
     async def server_live(_request: Any, _size: int) -> Any:
         return message_class("ServerLiveResponse")(live=True)
 
@@ -32,7 +35,7 @@ def handlers(core: Core, access: Access) -> "dict[str, grpc.RpcMethodHandler[byt
         reply = message_class("ServerReadyResponse")
         try:
             await core.check_ready()
-        except (Unavailable, Unreadable):
+        except Unavailable:
             return reply(ready=False)
         return reply(ready=True)
 
@@ -52,6 +55,7 @@ def handlers(core: Core, access: Access) -> "dict[str, grpc.RpcMethodHandler[byt
         return message_class("ModelMetadataResponse")(**fields)
 
     async def model_infer(request: Any, size: int) -> Any:
+        await arrivals.lull()
         core.limits.check("max_columns", len(request.inputs), "the number of inputs")
         result = await calls.infer(
             core,

@@ -17,6 +17,7 @@ from yoto_service.access import Access
 from yoto_service.listening import address, bind, tls_files
 from yoto_service.oip import messages
 from yoto_service.rpc import oip
+from yoto_service.rpc.arrivals import Arrivals
 from yoto_service.rpc.calls import Context, abort, check_token, unary
 from yoto_service.rpc.inference import Inference
 from yoto_service.rpc.streams import Streams
@@ -39,7 +40,8 @@ async def grpc_server(settings: ServiceSettings, core: Core, *, shared: bool = F
             ("grpc.max_receive_message_length", min(settings.limits.max_request_bytes, _LARGEST_MESSAGE)),
         ]
     )
-    inference = Inference(core)
+    arrivals = Arrivals()
+    inference = Inference(core, arrivals)
     streams = Streams(inference, access, settings.max_queued_calls)
     services: dict[str, dict[str, Any]] = {
         _INFERENCE: {
@@ -49,7 +51,7 @@ async def grpc_server(settings: ServiceSettings, core: Core, *, shared: bool = F
             "Resolve": unary(access, pb.ResolveRequest, inference.resolve),
             "GetModel": unary(access, pb.GetModelRequest, inference.get_model),
         },
-        messages.SERVICE: oip.handlers(core, access),
+        messages.SERVICE: oip.handlers(core, access, arrivals),
     }
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(*each) for each in services.items()]

@@ -11,12 +11,12 @@ from yoto_service.serving.lanes import Lane
 
 Run = Callable[[Sequence[Call]], Sequence[Outputs | Exception]]
 
-#: A batch starts when this many turns of the event loop have brought no new call.
-_QUIET_TURNS = 2
-
 
 class Batcher:
-    """The queue of one operation of one version. While a batch runs in a thread, the next one gathers."""
+    """The queue of one operation of one version.
+
+    A batch is what came in one turn of the event loop, or while the batch before it ran in a thread.
+    """
 
     def __init__(self, run: Run, most_rows: int, sizes: Histogram) -> None:
         self._run = run
@@ -25,25 +25,16 @@ class Batcher:
         self._lane = Lane("batch")
         self._loop = asyncio.get_running_loop()
         self._queue: deque[tuple[Call, asyncio.Future[Outputs]]] = deque()
-        self._queued_rows = 0
         self._busy = False
 
     def submit(self, call: Call) -> asyncio.Future[Outputs]:
         """Cancelling the future drops the call, unless its batch has started."""
         future: asyncio.Future[Outputs] = self._loop.create_future()
         self._queue.append((call, future))
-        self._queued_rows += call.rows
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._gather, len(self._queue), _QUIET_TURNS)
+            self._loop.call_soon(self._start)
         return future
-
-    def _gather(self, seen: int, patience: int) -> None:
-        patience = _QUIET_TURNS if len(self._queue) > seen else patience - 1
-        if patience and self._queued_rows < self._most_rows:
-            self._loop.call_soon(self._gather, len(self._queue), patience)
-        else:
-            self._start()
 
     def _start(self) -> None:
         calls: list[Call] = []
@@ -51,7 +42,6 @@ class Batcher:
         rows = 0
         while self._queue and (not calls or rows + self._queue[0][0].rows <= self._most_rows):
             call, future = self._queue.popleft()
-            self._queued_rows -= call.rows
             if not future.cancelled():
                 calls.append(call)
                 futures.append(future)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
 from typing import TypeVar
@@ -15,7 +16,7 @@ from yoto_service.serving.routes import Route
 from yoto_service.serving.sweeps import sweep_calls, sweep_points
 from yoto_service.serving.versions import LoadedVersion, Query
 from yoto_service.settings import ServiceSettings
-from yoto_spec.errors import InvalidInput, NotFound, quote
+from yoto_spec.errors import InvalidInput, NotFound, Unreadable, quote
 from yoto_spec.fronts import Front
 from yoto_spec.inference import ModelInfo, ResolveReply
 from yoto_spec.models import Manifest
@@ -114,7 +115,8 @@ class Core:
     async def check_ready(self) -> None:
         """Raise `Unavailable` if there is nothing loaded and nowhere to load from."""
         if not self._catalog.versions():
-            await self._catalog.read(lambda models: models.list(limit=1))
+            with suppress(Unreadable):  # one model's damage leaves the others servable
+                await self._catalog.read(lambda models: models.list(limit=1))
 
     async def _on_route(self, ref: str, find: Callable[[Route], Awaitable[T]]) -> tuple[Route, T]:
         """A preset that the route lacks may have been made a moment ago."""
