@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support.cluster import DECIDED, PUBLISHED, STAGING, Cluster, family, saving
+from tests.support.cluster import DECIDED, PUBLISHED, STAGING, Cluster, family, saved, saving
 from tests.support.s3 import LocalS3
 from tests.support.waiting import wait_for
 
@@ -21,14 +21,15 @@ SEED = int(os.environ.get("SOAK_SEED", 0))
 
 VICTIMS = {"child": 12, "nursery": 1, "worker": 3, "redis": 3, "everything": 1}
 # Random times seldom fall in the milliseconds of a save or a publication, so half the kills wait for one.
-MOMENTS = {None: 8, saving(r"\d+"): 5, STAGING: 1, DECIDED: 1, PUBLISHED: 1}
+# They are in the order in which a job meets them.
+MOMENTS = {saving(r"\d+"): 3, saved(r"\d+"): 2, None: 8, STAGING: 1, DECIDED: 1, PUBLISHED: 1}
 
 
 def pick(chance, odds):
     return chance.choices(list(odds), list(odds.values()))[0]
 
 
-def strike(cluster, chance, jobs):
+def strike(cluster, chance, jobs, moment):
     """Kill something while one of the jobs is running, and name it; None if they finish first."""
 
     def done():
@@ -41,7 +42,7 @@ def strike(cluster, chance, jobs):
             return [each for each in families if cluster.sprung() in [process.pid for process in each]]
         return [each for each in families if len(each) > 2]
 
-    victim, moment, delay = pick(chance, VICTIMS), pick(chance, MOMENTS), chance.expovariate(2)
+    victim, delay = pick(chance, VICTIMS), chance.expovariate(2)
     if moment:
         cluster.trap(moment)
     else:
@@ -82,8 +83,10 @@ def test_no_job_is_lost_stuck_or_doubled(tmp_path):
             jobs = [cluster.submit(seed=seed) for seed in range(2)]
             submitted += len(jobs)
             due = min(KILLS * submitted // JOBS, KILLS, kills.total() + 10)
-            while kills.total() < due and (victim := strike(cluster, chance, jobs)):
-                kills[victim] += 1
+            moments = [pick(chance, MOMENTS) for _ in range(due - kills.total())]
+            for moment in sorted(moments, key=list(MOMENTS).index):
+                if victim := strike(cluster, chance, jobs, moment):
+                    kills[victim] += 1
             assert [cluster.weights(job) for job in jobs] == expected
             assert len(cluster.workers) == 2
 
