@@ -141,6 +141,7 @@ def test_training_goes_on_while_redis_is_down(cluster, expected):
     cluster.redis.kill()
     cluster.release()
     wait_for(lambda: not is_alive(child))
+    wait_for(lambda: '"event": "The job is waiting because Redis' in cluster.log.read_text())
     cluster.redis.start()
     assert cluster.weights(job_id) == expected
     assert statuses(cluster, job_id) == ["queued", "running", "succeeded"]

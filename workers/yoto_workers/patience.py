@@ -14,7 +14,7 @@ log = structlog.get_logger()
 
 
 def patiently(
-    action: Callable[[], T], stopping: Callable[[], bool], tell: Callable[[str], None] = log.warning
+    action: Callable[[], T], stopping: Callable[[], bool], tell: Callable[[str], None] | None = None
 ) -> T:
     """Repeat an action while it is `Unavailable`. Only a process that is stopping gets that error."""
     told = False
@@ -25,6 +25,6 @@ def patiently(
             if stopping():
                 raise
             if not told:
-                tell(f"The job is waiting because {error}")
+                (tell or log.warning)(f"The job is waiting because {error}")
                 told = True
         time.sleep(0.2)
