@@ -12,7 +12,6 @@ from yoto_engine.sampling import Weights, survey
 from yoto_engine.statistics import Scores, Statistic
 from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_spec.errors import InvalidInput
-from yoto_spec.weights import WeightSpace
 
 _VALIDATION_POINTS = 5
 # Losses far above this are averaged geometrically, and those around zero plainly.
@@ -54,11 +53,6 @@ def score(
     return Scores(*totals)
 
 
-def factors(space: WeightSpace, weights: Mapping[str, float]) -> Tensor:
-    """What each term's loss is multiplied by. A level is read by its loss, and multiplies nothing."""
-    return torch.tensor([1.0 if term.level else weights[name] for name, term in space.terms.items()]).double()
-
-
 class Validation:
     """The loss over the whole range, at the same λ and with the same noise every time."""
 
@@ -67,7 +61,7 @@ class Validation:
         self.examples = examples
         self.chunk = chunk
         self.points = survey(task.space, _VALIDATION_POINTS)
-        self.factors = torch.stack([factors(task.space, point) for point in self.points])
+        self.factors = torch.tensor([[*task.space.factors(point).values()] for point in self.points]).double()
         self.untrained = self.losses()
         for term, usable in zip(task.space.terms, self.untrained.isfinite().all(0), strict=True):
             if not usable:

@@ -18,8 +18,8 @@ def check_job(spec: JobSpec, data: Profile, held_out: Mapping[str, Profile], lim
     space = WeightSpace.of(config.terms(data), spec.weights, spec.sampling)
     check_split(spec.split, data)
     limits.check("max_parameters", config.fewest_parameters(data), "task: the network's number of parameters")
-    for part, other in held_out.items():
-        field = f"split.{part}"
+    for part in spec.split.datasets:
+        field, other = f"split.{part}", held_out[part]
         for column in config.columns(data):
             check_type(other.column(column.name, field), column.type, field)
         if (target := config.strata(data)) is not None:

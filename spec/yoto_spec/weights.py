@@ -140,6 +140,10 @@ class WeightSpace(Record):
             for name, term in self.terms.items()
         }
 
+    def factors(self, weights: Mapping[str, float]) -> dict[str, float]:
+        """What each term's loss is multiplied by. A level is read by its loss, and multiplies nothing."""
+        return {name: 1.0 if term.level else weights[name] for name, term in self.terms.items()}
+
     def resolve(self, given: Given, rows: int = 1, defaults: Mapping[str, float] | None = None) -> Resolved:
         """Check a request's weights, and fill in the terms that it left out. Nothing is ever clamped."""
         resolved: Resolved = {**self.middle, **(defaults or {})}

@@ -9,6 +9,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from yoto_engine.data.table import Table
 from yoto_engine.film import Conditioner, Modulated
 from yoto_engine.ports import Array
 from yoto_engine.rows import Rows
@@ -46,7 +47,7 @@ class Defaults:
     #: The shares of the run at which a range starts to open, and is fully open.
     opening: tuple[float, float] = (0.0, 0.4)
     #: How many λ the front has for one ranged term.
-    front_points: int = 9
+    front_points: int = 8
     #: Rows per forward pass when measuring.
     chunk: int = 256
 
@@ -80,6 +81,9 @@ class Task(nn.Module, ABC, Generic[Config, Blueprint]):
     @classmethod
     @abstractmethod
     def draft(cls, config: Config, training: Rows) -> Blueprint: ...
+
+    def attach(self, config: Config, datasets: Mapping[str, Table]) -> None:
+        """Take in what only the losses need, such as the config's other datasets. Serving never calls it."""
 
     @abstractmethod
     def defaults(self, rows: int) -> Defaults:

@@ -48,6 +48,10 @@ def prepare(
     device = torch.device(choose_device(spec.device))
     with same_noise(device, spec.seed):
         task = kind(kind.draft(typed_config(spec.task), parts.training), space)
+        attached = {
+            key.removeprefix("task."): table for key, table in held_out.items() if key.startswith("task.")
+        }
+        task.attach(typed_config(spec.task), attached)
     count = sum(parameter.numel() for parameter in task.parameters())
     limits.check("max_parameters", count, "task: the network's number of parameters")
     return task.to(device), parts
@@ -56,5 +60,10 @@ def prepare(
 def parts_of(spec: JobSpec, data: Table, held_out: Mapping[str, Table]) -> Parts:
     strata = typed_config(spec.task).strata(data.profile)
     return split_rows(
-        spec.split, data, held_out, strata, spec.seed, find_task(spec.task.kind).load().most_held_out
+        spec.split,
+        data,
+        {part: held_out[part] for part in spec.split.datasets},
+        strata,
+        spec.seed,
+        find_task(spec.task.kind).load().most_held_out,
     )

@@ -14,7 +14,7 @@ from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.models import Port
 from yoto_spec.objectives import Gap, OnClasses, OnNumber, find_label
 from yoto_spec.schema import Record
-from yoto_spec.tasks import SupervisedConfig, usable
+from yoto_spec.tasks.supervised import SupervisedConfig, usable
 
 # A label seen fewer times than this shares one embedding with the other rare ones, and with unseen ones.
 _RARE = 5

@@ -1,20 +1,18 @@
-"""The `task` of a job. A config checks itself against a dataset's profile, and names its loss terms."""
+"""The config of the task `supervised`."""
 
 from collections import defaultdict
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import ConfigDict, Discriminator, Field, Tag
+from pydantic import Field
 
 from yoto_spec.datasets import Column, Profile, label_key
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.names import Name
 from yoto_spec.objectives import Gap, Objective, OnClasses, OnNumber
-from yoto_spec.schema import Share, Spec
-from yoto_spec.weights import Range, Term
-
-Width = Annotated[int, Field(ge=1, le=65_536)]
-Side = Annotated[int, Field(ge=8, le=2048)]
+from yoto_spec.schema import Share
+from yoto_spec.tasks.config import Side, TaskConfig, Width
+from yoto_spec.weights import Term
 
 # Kinds of objective that cannot train a column alone, and the kinds that complete them.
 _PARTNERS = {
@@ -25,26 +23,6 @@ _PARTNERS = {
     "parity_gap": ("cross_entropy", "false_positive", "false_negative"),
     "odds_gap": ("cross_entropy", "false_positive", "false_negative"),
 }
-
-
-class TaskConfig(Spec):
-    kind: str
-
-    def terms(self, data: Profile) -> dict[str, Term]:
-        """The loss terms with their default weights; `InvalidInput` if the data does not suit the task."""
-        raise NotImplementedError
-
-    def strata(self, data: Profile) -> str | None:
-        """The column whose classes a random split keeps in proportion."""
-        return None
-
-    def columns(self, data: Profile) -> list[Column]:
-        """The columns that training reads, which a separate validation or test set needs too."""
-        return data.columns
-
-    def fewest_parameters(self, data: Profile) -> int:
-        """A lower bound on the network's size, so that an absurd one is refused before it is built."""
-        return 0
 
 
 class SupervisedConfig(TaskConfig):
@@ -147,48 +125,3 @@ def _check_together(column: str, objectives: dict[str, OnNumber | OnClasses]) ->
                 f"task.objectives.{name}: {kind} alone is best served by one answer for every row; "
                 f"add an objective of kind {' or '.join(_PARTNERS[kind])} on {quote(column)}"
             )
-
-
-class VaeConfig(TaskConfig):
-    """A convolutional variational autoencoder."""
-
-    kind: Literal["vae"]
-    latent: Width = 32
-    #: The channels of the first convolution; each later one doubles them.
-    width: int = Field(default=16, ge=1, le=512)
-    #: The side that pictures are resized to; by default their own size, up to 64.
-    image_size: Side | None = None
-
-    def terms(self, data: Profile) -> dict[str, Term]:
-        self.columns(data)
-        return {"reconstruction": Term(), "kl": Term(weight=Range(low=0.125, high=128), opens_from="low")}
-
-    def columns(self, data: Profile) -> list[Column]:
-        for column in data.columns:
-            if column.type == "image":
-                return [column]
-        raise InvalidInput("dataset: a vae needs pictures; upload an archive of images or an .npz")
-
-    def fewest_parameters(self, data: Profile) -> int:
-        return 48 * self.width * self.latent
-
-
-class InstalledConfig(TaskConfig):
-    """A task from another package, whose own config checks the other keys."""
-
-    model_config = ConfigDict(extra="allow")
-
-    kind: Name
-
-
-def _tag(task: object) -> str:
-    kind = task.get("kind") if isinstance(task, dict) else getattr(task, "kind", None)
-    return kind if kind in ("supervised", "vae") else "installed"
-
-
-AnyTaskConfig = Annotated[
-    Annotated[SupervisedConfig, Tag("supervised")]
-    | Annotated[VaeConfig, Tag("vae")]
-    | Annotated[InstalledConfig, Tag("installed")],
-    Discriminator(_tag),
-]

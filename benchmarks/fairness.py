@@ -1,0 +1,107 @@
+"""Accuracy at a demographic-parity gap on Adult: one default run beside Fairlearn's reduction on boosted trees.
+
+Both learn from adult.csv without the column `sex`, and are scored on adult.test. Each gives a set of points, and its
+accuracy at a gap is read off the line through them in the same way.
+"""
+
+import time
+from pathlib import Path
+
+import numpy as np
+from fairlearn.reductions import DemographicParity, ExponentiatedGradient
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from benchmarks.reporting import arguments, print_table
+from tests.support.bundles import read, train
+from yoto_engine.data.table import Table
+from yoto_engine.ports import COLUMNS, Array
+from yoto_engine.predictor import Predictor
+from yoto_engine.rows import Rows
+from yoto_spec.goals import Goal, Limit, resolve
+from yoto_spec.models import Port
+
+TARGET = "income-per-year"
+TASK = {
+    "kind": "supervised",
+    "ignore": ["fnlwgt"],
+    "objectives": {
+        "error": {"kind": "cross_entropy", "column": TARGET},
+        "parity": {"kind": "parity_gap", "column": TARGET, "group": "sex"},
+    },
+}
+GAPS = (0.02, 0.05, 0.10, 1.0)
+BOUNDS = (0.005, 0.015, 0.035, 0.07, 0.1)
+GOAL = Goal(maximize="accuracy", subject_to={"parity_gap": Limit(max=0.05)})
+
+
+def adult(folder: Path) -> tuple[Table, Table]:
+    training = read(folder / "adult.csv")
+    return training, read(folder / "adult.test", columns=[column.name for column in training.profile.columns])
+
+
+def outcome(table: Table, positive: Array) -> tuple[float, float]:
+    """The gap and the accuracy, given each row's chance of a positive decision."""
+    (rich, _), (sex, _) = table.labels(TARGET), table.labels("sex")
+    gap = abs(positive[sex == 0].mean() - positive[sex == 1].mean())
+    return float(gap), float(np.where(rich == 1, positive, 1 - positive).mean())
+
+
+def accuracy_at_gaps(points: list[tuple[float, float]]) -> Array:
+    gaps, accuracies = np.array(sorted(points)).T
+    return np.interp(GAPS, gaps, np.maximum.accumulate(accuracies), left=np.nan)
+
+
+def ours(training: Table, test: Table, seed: int) -> tuple[Array, float, tuple[float, float], list[Port]]:
+    started = time.perf_counter()
+    predictor = Predictor(train(training, TASK, seed=seed))
+    seconds = time.perf_counter() - started
+    front, ports = predictor.manifest.front, predictor.manifest.operations["predict"].inputs
+    inputs = test.cells([port.name for port in ports], np.arange(test.rows))
+
+    def at(weights: dict[str, float]) -> tuple[float, float]:
+        return outcome(test, np.array(predictor.predict(inputs, weights)[TARGET]) == ">50K")
+
+    curve = accuracy_at_gaps([at(point.weights) for point in front.points])
+    return curve, seconds, at(resolve(GOAL, front).weights), ports
+
+
+def fairlearn(training: Table, test: Table, ports: list[Port]) -> tuple[Array, float]:
+    x, test_x = (Rows.all(table).inputs(ports)[COLUMNS] for table in (training, test))
+    (y, _), (sex, _) = training.labels(TARGET), training.labels("sex")
+    trees = HistGradientBoostingClassifier(
+        categorical_features=[port.type == "category" for port in ports], random_state=0
+    )
+    points = [outcome(test, trees.fit(x, y).predict(test_x))]
+    started = time.perf_counter()
+    for bound in BOUNDS:
+        reduction = ExponentiatedGradient(trees, DemographicParity(difference_bound=bound))
+        reduction.fit(x, y, sensitive_features=sex)
+        # It decides at random among its classifiers; this is the expected outcome.
+        mixture = sum(
+            share * reduction.predictors_[index].predict(test_x)
+            for index, share in reduction.weights_.items()
+            if share
+        )
+        points.append(outcome(test, mixture))
+    return accuracy_at_gaps(points), time.perf_counter() - started
+
+
+if __name__ == "__main__":
+    options = arguments(__doc__, seeds=10)
+    tables = adult(options.data / "tables")
+    curves, times, goals, inputs = zip(*(ours(*tables, seed) for seed in range(options.seeds)), strict=True)
+    held = sum(gap <= 0.05 for gap, _ in goals)
+    print(f"The goal of a gap of at most 0.05 holds for {held} of {len(goals)} seeds,", end=" ")
+    print(f"with a median accuracy of {np.median([accuracy for _, accuracy in goals]):.4f}.")
+    their_curve, their_time = fairlearn(*tables, inputs[0])
+    print_table(
+        ["", "seconds", "gap 0.02", "0.05", "0.10", "unconstrained"],
+        [
+            [
+                "yoto, one run (mean of five seeds)",
+                float(np.mean(times[:5])),
+                *np.mean(curves[:5], axis=0).tolist(),
+            ],
+            ["Fairlearn, five bounds", their_time, *their_curve.tolist()],
+        ],
+    )

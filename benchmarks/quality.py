@@ -1,0 +1,43 @@
+"""One conditioned model beside a sweep of fixed ones, by the product's own audit."""
+
+from collections.abc import Mapping, Sequence
+
+from benchmarks.reporting import print_table
+from yoto_engine.data.table import Table
+from yoto_engine.training.hosts import Unattended
+from yoto_engine.training.job import train
+from yoto_spec.audits import AuditSpec, fixed_jobs, gap
+from yoto_spec.jobs import JobSpec
+from yoto_spec.limits import Limits
+from yoto_spec.models import Bundle
+from yoto_spec.optimizers import AdamConfig
+from yoto_spec.progress import Validated
+
+
+class Sweep:
+    """The jobs of one quality benchmark, all on the same data."""
+
+    def __init__(self, data: Table, held_out: Mapping[str, Table] | None = None):
+        self.data, self.held_out = data, held_out or {}
+
+    def train(self, spec: JobSpec) -> tuple[Bundle, float]:
+        """A model, and its validation loss."""
+        bundle = train(spec, self.data, self.held_out, host := Unattended(), Limits())
+        return bundle, min(report.loss for report in host.reports if isinstance(report, Validated))
+
+    def fixed(self, parent: Bundle, points: int, steps: int, rates: Sequence[float]) -> list[Bundle]:
+        """At each λ, the fixed model whose rate validates best."""
+        audits = [AuditSpec(points=points, steps=steps, optimizer=AdamConfig(lr=lr)) for lr in rates]
+        rivals = zip(*(fixed_jobs(parent.manifest, audit) for audit in audits), strict=True)
+        return [min(map(self.train, jobs), key=lambda trained: trained[1])[0] for jobs in rivals]
+
+
+def print_gaps(conditioned: Mapping[str, Bundle], fixed: Sequence[Bundle]) -> None:
+    points = [each.manifest.front.points[0] for each in fixed]
+    ranges = next(iter(conditioned.values())).manifest.space.ranges
+    rows = []
+    for name, model in conditioned.items():
+        gaps = [gap(model.manifest, point).gap for point in points]
+        rows.append([name, *(f"{each:+.1%}" for each in (*gaps, sum(gaps) / len(gaps), max(gaps)))])
+    labels = [", ".join(f"{point.weights[term]:.3g}" for term in ranges) for point in points]
+    print_table([", ".join(ranges), *labels, "mean", "worst"], rows)

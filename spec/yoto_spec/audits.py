@@ -1,0 +1,72 @@
+"""Checking the promise: how much loss one conditioned model gives away to a separate model at each λ."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from yoto_spec.errors import InvalidInput
+from yoto_spec.fronts import Point
+from yoto_spec.jobs import JobSpec
+from yoto_spec.models import Manifest
+from yoto_spec.optimizers import OptimizerConfig
+from yoto_spec.schema import Count, Record, Spec
+
+
+class AuditSpec(Spec):
+    #: How many fixed models to train: by default one at each corner of the ranges and one inside.
+    points: int | None = Field(default=None, ge=2, le=64)
+    #: Their length and optimizer; by default those of the job that is audited.
+    steps: Count | None = None
+    optimizer: OptimizerConfig | None = None
+
+
+class Gap(Record):
+    weights: dict[str, float]
+    #: The weighted loss on the test rows.
+    conditioned: float
+    fixed: float
+    #: How far the conditioned model's loss lies above the fixed one's, as a share of the size of its terms.
+    gap: float
+
+
+def fixed_jobs(manifest: Manifest, audit: AuditSpec) -> list[JobSpec]:
+    """The model's own job, with its data, split and seed, at each of some λ of its front."""
+    if not manifest.space.ranges:
+        raise InvalidInput("the model's weights are all fixed, so there is no range to audit")
+    changes: dict[str, object] = {"sampling": "range"}
+    if audit.steps is not None:
+        changes |= {"steps": audit.steps, "epochs": None}
+    if audit.optimizer is not None:
+        changes |= {"optimizer": audit.optimizer, "schedule": None}
+    return [
+        manifest.spec.model_copy(update=changes | {"weights": point.weights})
+        for point in _spread(manifest, audit.points)
+    ]
+
+
+def _spread(manifest: Manifest, count: int | None) -> Sequence[Point]:
+    points, ranges = manifest.front.points, manifest.space.ranges
+    if len(ranges) == 1:
+        count = min(count or 3, len(points))
+        return [points[round(index * (len(points) - 1) / (count - 1))] for index in range(count)]
+    is_corner = [
+        all(point.weights[name] in (span.low, span.high) for name, span in ranges.items()) for point in points
+    ]
+    corners = [point for point, flag in zip(points, is_corner, strict=True) if flag][:8]
+    inside = [point for point, flag in zip(points, is_corner, strict=True) if not flag]
+    wanted = min(max((count or len(corners) + 1) - len(corners), 0), len(inside))
+    return [*corners, *(inside[(2 * index + 1) * len(inside) // (2 * wanted)] for index in range(wanted))][
+        :count
+    ]
+
+
+def gap(manifest: Manifest, fixed: Point) -> Gap:
+    """Compare the model with the one point of a fixed job's front."""
+    own = next(point for point in manifest.front.points if point.weights == fixed.weights)
+    factors = manifest.space.factors(fixed.weights)
+    ours, theirs = (
+        [factor * point.losses[term] for term, factor in factors.items()] for point in (own, fixed)
+    )
+    # Terms of either sign may all but cancel, so the sum of their sizes is the yardstick, and not their sum.
+    share = (sum(ours) - sum(theirs)) / (sum(map(abs, theirs)) or 1)
+    return Gap(weights=fixed.weights, conditioned=sum(ours), fixed=sum(theirs), gap=share)

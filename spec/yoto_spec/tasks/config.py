@@ -1,0 +1,45 @@
+"""What every task's config does: it checks itself against a dataset's profile, and names its loss terms."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from yoto_spec.datasets import Column, Profile
+from yoto_spec.errors import InvalidInput
+from yoto_spec.schema import Spec
+from yoto_spec.weights import Term
+
+Width = Annotated[int, Field(ge=1, le=65_536)]
+Side = Annotated[int, Field(ge=8, le=2048)]
+
+
+class TaskConfig(Spec):
+    kind: str
+
+    def terms(self, data: Profile) -> dict[str, Term]:
+        """The loss terms with their default weights; `InvalidInput` if the data does not suit the task."""
+        raise NotImplementedError
+
+    def strata(self, data: Profile) -> str | None:
+        """The column whose classes a random split keeps in proportion."""
+        return None
+
+    def columns(self, data: Profile) -> list[Column]:
+        """The columns that training reads, which a separate validation or test set needs too."""
+        return data.columns
+
+    @property
+    def datasets(self) -> dict[str, str]:
+        """Other datasets that the task reads, by their place in this config: `{"styles.wave": "the-wave"}`."""
+        return {}
+
+    def fewest_parameters(self, data: Profile) -> int:
+        """A lower bound on the network's size, so that an absurd one is refused before it is built."""
+        return 0
+
+
+def picture_column(data: Profile, kind: str) -> Column:
+    for column in data.columns:
+        if column.type == "image":
+            return column
+    raise InvalidInput(f"dataset: the task {kind} needs pictures; upload an archive of images or an .npz")
