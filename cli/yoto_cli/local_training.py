@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable, Iterator
 from hashlib import sha256
 from pathlib import Path
+from typing import Self
 
 from yoto_cli.documents import find_dataset
 from yoto_cli.terminal import remark
@@ -20,8 +21,6 @@ from yoto_store.datasets import DatasetStore
 from yoto_store.files import Files, LocalFiles
 from yoto_store.jobs import new_job_id
 from yoto_store.models import ModelStore
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def train_here(
@@ -43,11 +42,13 @@ def train_here(
         LocalFiles(settings.home / "train"),
         sha256(spec.model_dump_json().encode()).hexdigest()[:24],
     )
-    with intake.tables(spec) as (data, held_out), training_display() as show:
+    with (
+        intake.tables(spec) as (data, held_out),
+        training_display() as show,
+        _Terminal(Checkpoints(scratch, key, 1), show) as host,
+    ):
         try:
-            bundle = train(
-                spec, data, held_out, _Terminal(Checkpoints(scratch, key, 1), show), settings.limits
-            )
+            bundle = train(spec, data, held_out, host, settings.limits)
         except Interrupted:
             remark("stopped at a checkpoint; the same command goes on from there", "yellow")
             raise KeyboardInterrupt from None
@@ -64,13 +65,21 @@ class _Terminal:
         self._checkpoints = checkpoints
         self._show = show
         self._stopping = False
-        for number in _SIGNALS:
-            signal.signal(number, self._stop)
+
+    def __enter__(self) -> Self:
+        self._handlers = {
+            number: signal.signal(number, self._stop) for number in (signal.SIGINT, signal.SIGTERM)
+        }
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
 
     def _stop(self, *_: object) -> None:
+        if self._stopping:
+            raise KeyboardInterrupt
         self._stopping = True
-        for number in _SIGNALS:
-            signal.signal(number, signal.default_int_handler)
 
     def should_stop(self) -> bool:
         return self._stopping

@@ -1,6 +1,7 @@
 """The `yoto` command. Only the commands that need the engine or a server import them."""
 
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 import typer
@@ -28,6 +29,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+command: Callable[..., None]
 for command in (servers.demo, servers.up, train.train, jobs.submit, predict.predict, assessment.export):
     app.command()(command)
 for command in (servers.api, servers.worker, servers.serve, deployment.tokens, deployment.health):

@@ -1,0 +1,66 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from yoto_cli.documents import load_yaml, read_options, read_weight_grid
+from yoto_cli.outputs import inert
+from yoto_cli.terminal import plain
+from yoto_spec.errors import InvalidInput
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("1e-3", 0.001), ("1_000", 1000), (".5", 0.5), ("true", True), ("~", None)]
+    + [(text, text) for text in ("yes", "NO", "on", "007", "12:30", "2024-01-31", "0x1f")],
+)
+def test_yaml_values_mean_what_they_say(text, value):
+    found = load_yaml(f"key: {text}", "job")["key"]
+    assert (found, type(found)) == (value, type(value))
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.integers() | st.booleans() | st.none()))
+def test_json_is_read_as_json(values):
+    assert load_yaml(json.dumps(values), "job") == values
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"a: 1\na: 2", "job, line 2: 'a' is given twice"),
+        (b"a: [1", "job, line 1"),
+        (b"a: \xff", "save it as UTF-8"),
+    ],
+)
+def test_broken_yaml_is_located(text, message):
+    with pytest.raises(InvalidInput, match=message):
+        load_yaml(text, "job")
+
+
+def test_flags_give_weights_and_read_options():
+    assert read_weight_grid(["a=1,2", "b=3"]) == [{"a": 1, "b": 3}, {"a": 2, "b": 3}]
+    options = read_options(["decimal=,", r"separator=\t", "types.zip=category", "columns=zip,n"])
+    assert options.model_dump(exclude_defaults=True) == {
+        "decimal": ",",
+        "separator": "\t",
+        "types": {"zip": "category"},
+        "columns": ["zip", "n"],
+    }
+
+
+@given(st.text())
+def test_no_control_character_reaches_the_terminal(text):
+    assert plain(text).isprintable()
+
+
+def test_formulas_are_disarmed_and_numbers_are_not():
+    assert inert(["=1+1", " @x", "-2+3", "-1.5", "+7", -2, "a=b"]) == [
+        "'=1+1",
+        "' @x",
+        "'-2+3",
+        "-1.5",
+        "+7",
+        -2,
+        "a=b",
+    ]
