@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from yoto_engine.bundle import restore
-from yoto_engine.graphs import OperationModule, trace
+from yoto_engine.graphs import SOME_SIZE, OperationModule, trace
 from yoto_engine.ports import UNSEEN, Array, is_column
 from yoto_engine.sampling import Weights
 from yoto_spec.errors import InvalidInput, quote, suggest
@@ -41,7 +41,7 @@ def export_onnx(bundle: Bundle, operation: str | None, weights: Mapping[str, flo
     example = {port.name: _placeholder(port) for port in ports.inputs} | free
     # An output may be called what an input is, as `image` is, which one ONNX graph does not allow.
     outputs = [f"output.{port.name}" if port.name in example else port.name for port in ports.outputs]
-    model = trace(_ByName(OperationModule(task, name), ports, fixed), example, standalone=True)
+    model = trace(_ByName(OperationModule(task, name), ports, fixed), example, ports.inputs, standalone=True)
     _name_ports(model.graph, ports, list(example), outputs)
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
     helper.set_model_props(model, {f"weights.{term}": repr(weight) for term, weight in fixed.items()})
@@ -75,7 +75,7 @@ class _ByName(nn.Module):
 
 def _placeholder(port: Port) -> Array:
     kinds = {"image": np.uint8, "tensor": np.float32, "category": np.float32}
-    return np.zeros((1, *port.shape), dtype=kinds.get(port.type, np.float64))
+    return np.zeros((1, *(size or SOME_SIZE for size in port.shape)), dtype=kinds.get(port.type, np.float64))
 
 
 def _name_ports(graph: onnx.GraphProto, ports: Operation, inputs: list[str], outputs: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,11 @@ from yoto_engine.ports import COLUMNS, Array, is_column
 from yoto_engine.runtimes import WEIGHTS, OnnxFunction
 from yoto_engine.sampling import Weights
 from yoto_engine.tasks.task import Task
+from yoto_spec.models import Port
 
 _TOLERANCE = 1e-4
+#: Where a port takes any size, the size at which it is traced if there is no real input.
+SOME_SIZE = 48
 
 
 class OperationModule(nn.Module):
@@ -25,7 +28,7 @@ class OperationModule(nn.Module):
         super().__init__()
         self.task = task.eval()
         self.operation = operation
-        ports = task.operations[operation]
+        self.ports = ports = task.operations[operation]
         self.inputs = [COLUMNS] * any(map(is_column, ports.inputs))
         self.inputs += [port.name for port in ports.inputs if not is_column(port)]
         self.outputs = [port.name for port in ports.outputs]
@@ -42,19 +45,24 @@ class OperationModule(nn.Module):
             return [output.cpu().numpy() for output in outputs]
 
 
-def trace(module: nn.Module, example: Mapping[str, Array], standalone: bool = False) -> onnx.ModelProto:
-    """The ONNX form of a module, for any number of rows.
+def trace(
+    module: nn.Module, example: Mapping[str, Array], ports: Sequence[Port], standalone: bool = False
+) -> onnx.ModelProto:
+    """The ONNX form of a module, for any number of rows and for every size that its input `ports` allow.
 
     Unless it is `standalone`, its parameters keep their names and values, and simplifying it is left to the runtime.
     """
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     tensors = tuple(torch.tensor(array[[0, 0, 0]]) for array in example.values())
-    rows = torch.export.Dim("rows")
+    rows, free = torch.export.Dim("rows"), _free_axes(ports)
+    shapes = tuple(
+        {0: rows} | dict.fromkeys(free.get(name, ()), torch.export.Dim.DYNAMIC) for name in example
+    )
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             module,
             tensors,
-            dynamic_shapes=(tuple({0: rows} for _ in tensors),),
+            dynamic_shapes=(shapes,),
             optimize=standalone,
             verbose=False,
         )
@@ -78,18 +86,31 @@ def export(
 ) -> tuple[bytes, list[str]]:
     """An operation's graph without its parameters, and the names of those that it uses.
 
-    Raises if the graph's answers on `example`, as a batch and one row alone, are not the network's.
+    Raises if the graph's answers on `example`, as a batch and as one smaller row alone, are not the network's.
     """
     module = OperationModule(task, operation)
-    model = trace(module, example)
+    model = trace(module, example, module.ports.inputs)
     used = _hollow(model, parameters)
     graph = model.SerializeToString()
     function = OnnxFunction(graph, {name: parameters[name] for name in used})
-    for rows in (example, {name: array[:1] for name, array in example.items()}):
+    for rows in (example, _smaller(example, module.ports.inputs)):
         for name, found, expected in zip(module.outputs, function(rows), module.on_arrays(rows), strict=True):
             if not _agree(found, expected):
                 raise ValueError(f"its {name} differs from the network's")
     return graph, used
+
+
+def _free_axes(ports: Sequence[Port]) -> dict[str, list[int]]:
+    return {port.name: [axis for axis, size in enumerate(port.shape, 1) if not size] for port in ports}
+
+
+def _smaller(example: Mapping[str, Array], ports: Sequence[Port]) -> dict[str, Array]:
+    """The first row, cut down by an odd amount along each axis that takes any size."""
+    row = {name: array[:1] for name, array in example.items()}
+    for name, axes in _free_axes(ports).items():
+        for axis in axes:
+            row[name] = row[name].take(range(max(row[name].shape[axis] - 2 * axis - 1, 1)), axis)
+    return row
 
 
 def _hollow(model: onnx.ModelProto, parameters: Mapping[str, Array]) -> list[str]:
@@ -123,7 +144,9 @@ def example_call(
 ) -> dict[str, Array]:
     """Real inputs where the data has them and noise elsewhere, with the λ of `points` in turn."""
     rows = len(next(iter(inputs.values())))
-    shapes = {port.name: port.shape for port in task.operations[operation].inputs}
+    shapes = {
+        port.name: [size or SOME_SIZE for size in port.shape] for port in task.operations[operation].inputs
+    }
     noise = np.random.default_rng(0)
     arrays = {
         name: inputs[name]

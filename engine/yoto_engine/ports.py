@@ -2,7 +2,7 @@
 
 A network takes all its numbers, dates and categories as one float64 matrix under the key `COLUMNS`, where a
 blank is NaN and a category is its index among the port's labels, or `UNSEEN`. Every other input is an array of
-its own.
+its own. Where its rows may differ in size, that is an array of objects, one for each row.
 """
 
 import base64
@@ -152,30 +152,36 @@ class Encoder:
 
     def _pictures(self, port: Port, values: Any, as_pixels: bool) -> Array:
         height, width, channels = port.shape
-        self._limits.check(
-            "max_pixels", len(values) * height * width, f"the number of pixels in inputs.{port.name}"
-        )
+        what = f"the number of pixels in inputs.{port.name}"
+        self._limits.check("max_pixels", len(values) * height * width, what)
         if as_pixels:
-            if (
-                values.dtype != np.uint8
-                or values.ndim not in (3, 4)
-                or 0 in values.shape
-                or values.shape[3:] > (4,)
-            ):
-                raise InvalidInput(
-                    f"inputs.{port.name} is {values.dtype} of shape {list(values.shape)}; "
-                    "give uint8 of shape [rows, height, width] or [rows, height, width, channels]"
-                )
+            _check_pixels(port, values)
             if values.shape[1:] == port.shape or (*values.shape[1:], 1) == port.shape:
                 return np.reshape(values, (-1, *port.shape))
-            return np.stack([images.conform(pixels, (height, width, channels)) for pixels in values])
-        pictures = np.empty((len(values), *port.shape), dtype=np.uint8)
+        shape = None if port.any_size else (height, width, channels)
+        pictures = np.empty((len(values), *shape), np.uint8) if shape else np.empty(len(values), object)
+        pixels = 0
         for row, value in enumerate(values):
             try:
-                pictures[row] = images.decode(_file(value), (height, width, channels), self._limits)
+                picture = (
+                    images.conform(value, shape)
+                    if as_pixels
+                    else images.decode(_file(value), shape, self._limits)
+                )
             except InvalidInput as error:
                 raise type(error)(f"inputs.{port.name}[{row}]: {error}") from None
+            rows, columns, own_channels = picture.shape
+            self._limits.check("max_pixels", pixels := pixels + rows * columns, what)
+            pictures[row] = images.conform(picture, (rows, columns, channels or own_channels))
         return pictures
+
+
+def _check_pixels(port: Port, values: Array) -> None:
+    if values.dtype != np.uint8 or values.ndim not in (3, 4) or 0 in values.shape or values.shape[3:] > (4,):
+        raise InvalidInput(
+            f"inputs.{port.name} is {values.dtype} of shape {list(values.shape)}; "
+            "give uint8 of shape [rows, height, width] or [rows, height, width, channels]"
+        )
 
 
 def _cell_reader(port: Port) -> Callable[[object], float]:

@@ -1,8 +1,10 @@
 """A trained model, ready for requests. Every way of asking for a prediction ends here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -57,8 +59,11 @@ class Predictor:
             for name, each in manifest.operations.items()
         }
         self._values_per_row = {
-            name: sum(int(np.prod(port.shape)) for port in (*each.inputs, *each.outputs))
+            name: sum(int(np.prod(port.shape)) for port in (*each.inputs, *each.outputs)) or 1
             for name, each in manifest.operations.items()
+        }
+        self._row_by_row = {
+            name for name, each in manifest.operations.items() if any(port.any_size for port in each.inputs)
         }
 
     def predict(self, inputs: Inputs, weights: Given = _NO_WEIGHTS, operation: str | None = None) -> Outputs:
@@ -95,7 +100,22 @@ class Predictor:
         )
 
     def run(self, calls: Sequence[Call]) -> list[Outputs | InvalidInput]:
-        """Answer calls to one operation, at any mix of λ, as one batch."""
+        """Answer calls to one operation, at any mix of λ, as one batch where their rows are of one size."""
+        if calls[0].operation in self._row_by_row:
+            return [self._run_rows(call) for call in calls]
+        return self._run_batch(calls)
+
+    def _run_rows(self, call: Call) -> Outputs | InvalidInput:
+        answers = []
+        for row in range(call.rows):
+            arrays = {key: np.asarray(array[row])[None] for key, array in call.arrays.items()}
+            (answer,) = self._run_batch([replace(call, rows=1, arrays=arrays)])
+            if isinstance(answer, InvalidInput):
+                return answer
+            answers.append(answer)
+        return {name: _join([answer[name] for answer in answers]) for name in answers[0]}
+
+    def _run_batch(self, calls: Sequence[Call]) -> list[Outputs | InvalidInput]:
         operation = calls[0].operation
         raw = self._forward(
             operation, {key: _join([call.arrays[key] for call in calls]) for key in calls[0].arrays}
@@ -137,5 +157,8 @@ class Predictor:
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
 
-def _join(arrays: list[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+def _join(parts: list[Any]) -> Any:
+    """Arrays, or lists, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    return list(chain(*parts)) if isinstance(parts[0], list) else np.concatenate(parts)

@@ -22,7 +22,7 @@ class Port(Record):
 
     name: str
     type: PortType
-    #: The shape of one row's `tensor`, or the height, width and channels of its `image`.
+    #: The shape of one row's `tensor`, or the height, width and channels of its `image`. A 0 is any size.
     shape: tuple[int, ...] = ()
     #: The values of a `category`, or the classes that a `tensor` of probabilities runs over.
     labels: list[Label] | None = None
@@ -30,6 +30,10 @@ class Port(Record):
     date_order: Literal["dmy", "mdy"] | None = None
     #: A typical value of an input, for forms and sample calls.
     example: Label | None = None
+
+    @property
+    def any_size(self) -> bool:
+        return 0 in self.shape
 
 
 class Operation(Record):
