@@ -54,7 +54,7 @@ def echo_server(address: str) -> None:
         return request
 
     async def serve() -> None:
-        methods = {"Predict": grpc.unary_unary_rpc_method_handler(echo)}
+        methods: dict[str, Any] = {"Predict": grpc.unary_unary_rpc_method_handler(echo)}
         server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler("yoto.v1.Inference", methods)]
         )
@@ -78,7 +78,9 @@ def on_core(core: int) -> Iterator[None]:
 
 async def measure(case: Case, callers: int, seconds: float) -> tuple[float, float, float]:
     """Calls a second, the median latency, and the server's CPU time for a call."""
-    rows, latencies, replies = cycle(range(ROWS)), [], []
+    rows = cycle(range(ROWS))
+    latencies: list[float] = []
+    replies: list[tuple[int, Any]] = []
 
     async def caller() -> None:
         while (sent := time.perf_counter()) < start + seconds:

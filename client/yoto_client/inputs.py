@@ -15,8 +15,8 @@ from yoto_spec.errors import InvalidInput, quote
 #: `{name: values}`, a list of rows, or a pandas, polars or pyarrow table. None and NaN are blanks.
 Inputs = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Any
 
-# For this many numbers, JSON is quicker than a tensor at both ends.
-_FEW = 16
+#: For a column this short, JSON is quicker than a tensor at both ends.
+FEW_ROWS = 16
 
 
 def columns_of(inputs: Inputs) -> dict[str, Any] | list[Any]:
@@ -63,7 +63,7 @@ def _column(values: Any) -> Any:
     if isinstance(values, np.ma.MaskedArray):
         return values.tolist()
     array = np.asarray(values)
-    if array.dtype.kind in "biuf" and (array.ndim > 1 or array.size > _FEW):
+    if array.dtype.kind in "biuf" and (array.ndim > 1 or array.size > FEW_ROWS):
         return array
     if array.shape[1:] == (1,):
         array = array[:, 0]

@@ -9,15 +9,20 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from yoto.v1 import inference_pb2 as pb
-from yoto_client.inputs import columns_of
+from yoto_client.inputs import FEW_ROWS, columns_of
 from yoto_client.replies import Prediction, prediction
 from yoto_client.requests import Request, Weights, goal_json, predict_message
 from yoto_spec.errors import InvalidInput, YotoError
+from yoto_spec.limits import MIB
 
 Send = Callable[[pb.PredictRequest, float | None], Awaitable[pb.PredictResponse]]
 
+#: A message is sent as soon as it holds this much.
 _MOST_ROWS = 256
+_MOST_BYTES = MIB
 #: With this many messages of one form unanswered, calls gather until one is answered or they fill one.
 _MOST_UNANSWERED = 4
 
@@ -25,7 +30,7 @@ _MOST_UNANSWERED = 4
 @dataclass(slots=True)
 class _Call:
     request: Request
-    columns: dict[str, list[object]]
+    columns: dict[str, Any]
     rows: int
     future: asyncio.Future[Prediction]
 
@@ -35,6 +40,7 @@ class _Group:
     deadline: float | None
     calls: list[_Call] = field(default_factory=list)
     rows: int = 0
+    size: int = 0
     task: asyncio.Task[None] | None = None
 
 
@@ -58,7 +64,8 @@ class Merger:
             loop.call_soon(self._send_if_room, form)
         group.calls.append(call := _Call(request, columns, rows, loop.create_future()))
         group.rows += rows
-        if group.rows >= _MOST_ROWS:
+        group.size += rows * _row_bytes(columns)
+        if group.rows >= _MOST_ROWS or group.size >= _MOST_BYTES:
             self._dispatch(form)
         try:
             return await call.future
@@ -113,15 +120,19 @@ class Merger:
 
 
 def _mergeable_rows(columns: dict[str, Any], weights: Weights) -> int:
-    """The number of rows, if the call is lists of one length at plain numbers for weights; otherwise 0."""
-    if set(map(type, columns.values())) != {list}:
+    """The number of rows, if the call has just a few, and one number for each weight; otherwise 0."""
+    if not columns or not {list, np.ndarray}.issuperset(map(type, columns.values())):
         return 0
-    if not isinstance(weights, dict) or not all(
-        isinstance(weight, float | int) for weight in weights.values()
-    ):
+    if not isinstance(weights, dict) or not {int, float, np.float64}.issuperset(map(type, weights.values())):
         return 0
     rows, *others = set(map(len, columns.values()))
-    return 0 if others or rows >= _MOST_ROWS else rows
+    return 0 if others or rows > FEW_ROWS else rows
+
+
+def _row_bytes(columns: dict[str, Any]) -> int:
+    """About how much the first row holds in text, files and arrays."""
+    firsts = [values[0] for values in columns.values() if type(values[0]) not in (int, float)]
+    return sum([len(each) if type(each) in (str, bytes) else getattr(each, "nbytes", 0) for each in firsts])
 
 
 def _merged(calls: list[_Call]) -> pb.PredictRequest:

@@ -11,11 +11,12 @@ import pyarrow as pa
 import pytest
 
 import yoto_client
-from tests.support.bundles import SHOP_INPUTS, churn_bundle, demand_bundle, vae_bundle
+from tests.support.bundles import SHOP_INPUTS, churn_bundle, demand_bundle, digit_pixels, vae_bundle
 from tests.support.serving import FAIR, ROW, Hold, Server, assert_same, free_ports
 from tests.support.waiting import wait_for
 from yoto_client import AsyncInferenceClient, InferenceClient, Request
 from yoto_client.requests import predict_message
+from yoto_engine.data.images import encode_png
 from yoto_engine.predictor import Predictor
 from yoto_spec.errors import InvalidInput, NotFound, Unavailable
 
@@ -25,9 +26,8 @@ ROWS = [dict(zip(MANY, row, strict=True)) for row in zip(*MANY.values(), strict=
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(
-        tmp_path_factory.mktemp("home"), {"demand": demand_bundle(), "churn": churn_bundle()}
-    ) as server:
+    bundles = {"demand": demand_bundle(), "churn": churn_bundle(), "vae": vae_bundle()}
+    with Server(tmp_path_factory.mktemp("home"), bundles) as server:
         yield server
 
 
@@ -112,10 +112,9 @@ def test_what_cannot_be_sent_is_named(server, inputs, words):
         server.client.predict("demand", inputs)
 
 
-def test_messages_past_grpcs_default_limit_pass_both_ways(tmp_path):
+def test_messages_past_grpcs_default_limit_pass_both_ways(server):
     pixels = np.zeros((70_000, 8, 8, 1), np.uint8)
-    with Server(tmp_path, {"vae": vae_bundle()}) as server:
-        assert server.client.predict("vae", {"image": pixels}).outputs["image"].nbytes > 4 * 2**20
+    assert server.client.predict("vae", {"image": pixels}).outputs["image"].nbytes > 4 * 2**20
 
 
 def test_an_unreachable_server_is_unavailable():
@@ -163,6 +162,21 @@ def test_merged_calls_get_what_they_would_get_alone(server):
         alone = server.client.predict(model, inputs, **options)
         assert_same(reply.outputs, alone.outputs)
         assert (reply.weights, reply.blanks, reply.unseen) == (alone.weights, alone.blanks, alone.unseen)
+
+
+def test_pictures_merge_too_up_to_a_size(server):
+    pixels = digit_pixels()[0][:20]
+    calls = [("vae", {"image": each[None]}, {"weights": {"kl": 1 + i}}) for i, each in enumerate(pixels)]
+    large = [("vae", {"image": np.zeros((1, 1024, 1024), np.uint8)}, {})] * 3
+    before = server.metric("yoto_requests_total")
+    merged = together(server, calls + large)
+    assert server.metric("yoto_requests_total") - before == 1 + 3
+
+    mixed = [*calls[:2], ("vae", {"image": [encode_png(pixels[2])]}, calls[2][2])]
+    for reply, (model, inputs, options) in zip(
+        merged + together(server, mixed), calls + large + mixed, strict=True
+    ):
+        assert_same(reply.outputs, server.client.predict(model, inputs, **options).outputs)
 
 
 def test_a_bad_call_among_merged_ones_fails_alone(server):

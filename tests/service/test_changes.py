@@ -59,19 +59,17 @@ def test_what_is_new_can_be_called_at_once(tmp_path, monkeypatch):
 
 
 def test_changes_under_load_fail_no_request_and_replies_tell_the_truth(server):
-    models, done = server.models, threading.Event()
+    models, done, replies = server.models, threading.Event(), []
     publish(models, "m", demand_bundle(1))
     models.set_preset("m", "p", weights={"under": 0.5})
 
     def load(_):
-        replies = []
         while not done.is_set():
             replies.append(server.client.predict("m", ROW, preset="p"))
-        return replies
 
     def arrives(version, weight):
         def seen():
-            reply = server.client.predict("m", ROW, preset="p")
+            replies.append(reply := server.client.predict("m", ROW, preset="p"))
             return (reply.version, reply.weights["under"]) == (version, weight)
 
         wait_for(seen)
@@ -90,7 +88,7 @@ def test_changes_under_load_fail_no_request_and_replies_tell_the_truth(server):
                 arrives(1, 0.5)
         finally:
             done.set()
-    replies = [reply for each in loads for reply in each]
+    list(loads)  # raises what any request raised
     assert len({(reply.version, reply.weights["under"]) for reply in replies}) == 4
     predictors = {1: Predictor(demand_bundle()), 2: Predictor(demand_bundle(1))}
     for reply in replies:

@@ -2,12 +2,15 @@
 
 import re
 
+import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from pydantic import BaseModel
 from structlog.testing import capture_logs
 
 from tests.support.bundles import demand_bundle
 from tests.support.serving import ROW, Server
+from yoto_service.api.base import base_app
 from yoto_spec.errors import TooLarge
 
 PREDICT = "/v1/models/demand/predict"
@@ -93,3 +96,34 @@ def test_the_docs_describe_the_bodies_and_load_nothing_from_elsewhere(served):
     assert [served.http.get(link).status_code for link in re.findall(r'(?:src|href)="(.*?)"', page)] == [
         200
     ] * 3
+
+
+class Thing(BaseModel):
+    size: int
+
+
+@pytest.mark.parametrize(
+    ("query", "content", "kind", "status", "words"),
+    [
+        ("", '{"size": "big"}', "json", 422, "size: should be a valid integer"),
+        ("?limit=few", "{}", "json", 422, "limit: should be a valid integer"),
+        ("", "", "json", 422, "body: this is required"),
+        ("", "{", "json", 422, "not valid JSON"),
+        ("", '{"size": 1}', "x-www-form-urlencoded", 422, "Content-Type: application/json"),
+        ("", "[" * 40, "json", 413, "YOTO_MAX_NESTING"),
+    ],
+)
+def test_added_routes_get_the_same_errors_and_limits(served, query, content, kind, status, words):
+    app = base_app(served.settings, served.core)
+
+    @app.put("/v1/things")
+    def put(thing: Thing, limit: int = 1): ...
+
+    async def call():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            headers = {"content-type": f"application/{kind}"}
+            return await client.put(f"http://localhost/v1/things{query}", content=content, headers=headers)
+
+    problem = served.run(call()).json()
+    assert problem["status"] == status
+    assert words in problem["detail"]

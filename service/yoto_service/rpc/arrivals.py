@@ -10,10 +10,10 @@ _LONGEST_SECONDS = 0.008
 
 
 class Arrivals:
-    """grpcio hands over waiting calls one at a time, so each would be answered before the next could join its batch.
+    """grpcio hands over waiting calls one by one, so each would be answered before the next could join it.
 
-    Calls are held here until a few turns of the loop bring no more; a lone one waits for no timer. They are then
-    read back to back, which also keeps that code in the processor's cache.
+    Calls are held here until a few turns of the loop bring no more; a lone one waits for no timer. They are
+    then read back to back, which also keeps that code in the processor's cache.
     """
 
     def __init__(self) -> None:
