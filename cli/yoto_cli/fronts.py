@@ -1,6 +1,7 @@
 """Fronts as a table and as a plot."""
 
 import html
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -21,7 +22,8 @@ def show_front(front: Front, title: str) -> None:
             | {name: with_margin(point.metrics[name]) for name in metrics if name in point.metrics}
             | {"dominated": "yes" if point.dominated else None}
             for point in front.points
-        ]
+        ],
+        leading=len(ranged) or 1,
     )
     if front.single_point and ranged:
         say("This front is practically one point: no loss or metric moves by more than its noise.")
@@ -30,7 +32,10 @@ def show_front(front: Front, title: str) -> None:
 def with_margin(measured: Measurement) -> str:
     """A value, and half the width of its interval."""
     low, high = measured.interval
-    return f"{plain(measured.value)} ±{plain(float(f'{(high - low) / 2:.2g}'))}"
+    if not 1e-9 < (margin := (high - low) / 2) < 1e9:
+        return plain(measured.value)
+    decimals = max(1 - math.floor(math.log10(margin * 3)), 0)
+    return f"{measured.value:.{decimals}f} ±{margin:.{decimals}f}"
 
 
 def plot_fronts(fronts: Mapping[str, Front], path: Path, x: str | None, y: str | None) -> None:
@@ -66,7 +71,7 @@ def plot_fronts(fronts: Mapping[str, Front], path: Path, x: str | None, y: str |
         showlegend=True,
         template="plotly_white",
     )
-    with replacing(path) as draft:
+    with replacing(path, ".html") as draft:
         figure.write_html(draft, include_plotlyjs=True)
     remark(f"wrote {path}")
 

@@ -15,8 +15,12 @@ Write = Callable[[Iterable[Sequence[object]]], None]
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, suffix: str | None = None) -> Iterator[Path]:
     """Where to write a file or a folder, which takes the place of `path` if the block ends well."""
+    if suffix and path.suffix.lower() != suffix:
+        raise InvalidInput(
+            f"{path} would be a {suffix} file under another kind of name; end it with {suffix}"
+        )
     if not path.parent.is_dir():
         raise InvalidInput(f"there is no folder {path.parent} to write {path.name} in; make it first")
     if path.exists() and not path.is_file():
@@ -35,7 +39,7 @@ def csv_rows(path: Path | None) -> Iterator[Write]:
             file = stack.enter_context(TemporaryFile("w+", encoding="utf-8", newline=""))
         else:
             file = stack.enter_context(
-                stack.enter_context(replacing(path)).open("w", encoding="utf-8", newline="")
+                stack.enter_context(replacing(path, ".csv")).open("w", encoding="utf-8", newline="")
             )
         yield csv.writer(file, lineterminator="\n").writerows
         if path is None:

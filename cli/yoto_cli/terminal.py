@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 
@@ -49,15 +50,27 @@ def remark(line: str, style: str = "dim") -> None:
     remarks.print(plain(line), style=style, soft_wrap=True)
 
 
-def show_table(rows: Sequence[Mapping[str, object]]) -> None:
-    """A column for each key that has a value in some row."""
-    keys = list({key: None for row in rows for key, value in row.items() if value not in (None, "")})
-    table = Table(*(Column(plain(key), overflow="fold") for key in keys), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(plain(row.get(key)) for key in keys))
+def show_table(rows: Sequence[Mapping[str, object]], *, leading: int = 0) -> None:
+    """A column for each key that has a value in some row.
+
+    A table with `leading` columns that is too wide is printed in parts, which each start with those.
+    """
     # A pipe has no width to fit, and whoever reads from it wants each row on one line.
     console = results if results.is_terminal else Console(**_VERBATIM, width=100_000)
-    console.print(table)
+    keys = dict.fromkeys(key for row in rows for key, value in row.items() if value not in (None, ""))
+    columns = [[plain(key), *(plain(row.get(key)) for row in rows)] for key in keys]
+    parts = [columns[:leading]]
+    for column in columns[leading:]:
+        width = sum(max(map(cell_len, each)) + 2 for each in (*parts[-1], column))
+        if 0 < leading < len(parts[-1]) and width > console.width + 2:
+            parts.append(columns[:leading])
+        parts[-1].append(column)
+    for part in parts:
+        headers, *cells = zip(*part, strict=True)
+        table = Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
+        for row in cells:
+            table.add_row(*row)
+        console.print(table, *[""] * (part is not parts[-1]))
 
 
 def show_json(result: BaseModel | Sequence[BaseModel]) -> None:

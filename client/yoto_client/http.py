@@ -13,7 +13,6 @@ from yoto_spec.registry import Alias, Change, ModelSummary, Preset, Version
 from yoto_spec.schema import Page
 from yoto_spec.weights import Given
 
-Inputs = Mapping[str, object] | Sequence[Mapping[str, object]]
 AnyGoal = Goal | Mapping[str, object]
 
 
@@ -26,21 +25,30 @@ class Client(JobCalls):
     def predict(
         self,
         ref: str,
-        inputs: Inputs,
+        inputs: object,
         *,
         weights: Given | None = None,
         goal: AnyGoal | None = None,
         preset: str | None = None,
         operation: str | None = None,
     ) -> PredictReply:
-        """Columns may be lists or arrays. Pictures go in as the bytes of a file, and come back as base64."""
-        body = {"inputs": inputs, "weights": weights, "goal": goal, "preset": preset, "operation": operation}
+        """`inputs` is `{name: values}`, a list of rows or a data frame.
+
+        Pictures go in as the bytes of their files, and come back as base64.
+        """
+        body = {
+            "inputs": _columns(inputs),
+            "weights": weights,
+            "goal": goal,
+            "preset": preset,
+            "operation": operation,
+        }
         return self._ask(PredictReply, "POST", route("models", ref, "predict"), body, timeout=PATIENT)
 
     def sweep(
         self,
         ref: str,
-        inputs: Inputs,
+        inputs: object,
         *,
         weights: Sequence[Mapping[str, float]] | None = None,
         term: str | None = None,
@@ -48,7 +56,13 @@ class Client(JobCalls):
         operation: str | None = None,
     ) -> SweepReply:
         """The same inputs at each of `weights`, or at `steps` points along the range of one `term`."""
-        body = {"inputs": inputs, "weights": weights, "term": term, "steps": steps, "operation": operation}
+        body = {
+            "inputs": _columns(inputs),
+            "weights": weights,
+            "term": term,
+            "steps": steps,
+            "operation": operation,
+        }
         return self._ask(SweepReply, "POST", route("models", ref, "sweep"), body, timeout=PATIENT)
 
     def resolve(self, ref: str, goal: AnyGoal) -> ResolveReply:
@@ -137,3 +151,11 @@ class Client(JobCalls):
         """An ONNX file: at one λ if one is chosen, and otherwise with λ as an input."""
         body = {"weights": weights, "goal": goal, "preset": preset, "operation": operation}
         return self._send("POST", route("models", ref, "export"), body, timeout=PATIENT)
+
+
+def _columns(inputs: object) -> object:
+    from yoto_client.inputs import (
+        columns_of,
+    )  # with numpy and protobuf, which only predictions should wait for
+
+    return columns_of(inputs)

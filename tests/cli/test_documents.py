@@ -3,10 +3,12 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.console import Console
 
+from yoto_cli import terminal
 from yoto_cli.documents import load_yaml, read_options, read_weight_grid
 from yoto_cli.outputs import inert
-from yoto_cli.terminal import plain
+from yoto_cli.terminal import plain, show_table
 from yoto_spec.errors import InvalidInput
 
 
@@ -64,3 +66,10 @@ def test_formulas_are_disarmed_and_numbers_are_not():
         -2,
         "a=b",
     ]
+
+
+def test_a_wide_table_is_printed_in_parts_that_fit(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "results", Console(force_terminal=True, color_system=None, width=20))
+    show_table([{"λ": 1, "accuracy": 0.5, "recall": 0.25, "precision": 0.75}], leading=1)
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert lines == [["λ", "accuracy", "recall"], ["1", "0.5", "0.25"], [], ["λ", "precision"], ["1", "0.75"]]

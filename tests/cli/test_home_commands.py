@@ -115,6 +115,7 @@ def test_a_failed_run_leaves_the_old_output(run, home, tmp_path):
     result = run("predict", "demand", "new.csv", "-w", "under=1,99", "-o", "out.csv", status=2)
     assert result.stderr.startswith("error: weights.under is 99, outside the trained range")
     assert "the file to score" in run("predict", "demand", "new.csv", "-o", "new.csv", status=2).stderr
+    assert "end it with .csv" in run("predict", "demand", "new.csv", "-o", "out.xlsx", status=2).stderr
     assert (tmp_path / "out.csv").read_text() == "old"
     assert {path.name for path in tmp_path.iterdir()} == {"home", "new.csv", "out.csv"}
 
@@ -132,6 +133,7 @@ def test_pictures_are_scored_into_a_folder(run, home, tmp_path):
     ):
         with Image.open(tmp_path / "out" / row["predicted_image"]) as written:
             assert np.abs(np.asarray(written, int) - picture).max() <= 1
+    assert len(rows_of(run("predict", "vae", "in/0.png", "--operation", "encode").stdout)) == 1
     np.savez(tmp_path / "in.npz", images=pixels)
     assert "latent[7]" in rows_of(run("predict", "vae", "in.npz", "--operation", "encode").stdout)[2]
 

@@ -29,7 +29,7 @@ def test_the_stack_heals_stops_in_order_and_never_leaves_a_process(tmp_path):
         assert seen == list(client.events(job.id))
         assert seen[-1].data.status == "cancelled"
 
-        # Without Redis, jobs are refused and predictions are not. `up` is held still, or it would heal at once.
+        # Without Redis, jobs are refused and predictions are not. `up` is held still, or it would heal.
         psutil.Process(up.process.pid).suspend()
         try:
             (redis := up.part("redis")).kill()

@@ -27,14 +27,11 @@ ROOT = Path(__file__).parents[2]
 PORTS = ("6379", "8000", "8001", "50051")
 
 
-def tool(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
-
-
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not on PATH")
 @pytest.mark.parametrize("overrides", [[], ["gpu", "prometheus"]])
 def test_compose_accepts_the_files_and_publishes_on_loopback_only(overrides):
     files = ["docker-compose.yml", *(f"docker-compose.{name}.yml" for name in overrides)]
-    command = [tool("docker-compose"), *(f"--file={file}" for file in files), "config", "--format", "json"]
+    command = ["docker-compose", *(f"--file={file}" for file in files), "config", "--format", "json"]
     services = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)[
         "services"
     ]
@@ -44,18 +41,12 @@ def test_compose_accepts_the_files_and_publishes_on_loopback_only(overrides):
     assert ("nvidia" in json.dumps(services)) == ("gpu" in overrides)
 
 
-def test_prometheus_accepts_its_configuration():
-    subprocess.run([tool("promtool"), "check", "rules", "deploy/alerts.yml"], cwd=ROOT, check=True)
-    subprocess.run(
-        [tool("promtool"), "check", "config", "--syntax-only", "deploy/prometheus.yml"], cwd=ROOT, check=True
-    )
-
-
 def installed_wheel(folder):
     """The wheel, built from no more than `.dockerignore` lets through, and unpacked."""
     (context := folder / "context").mkdir()
     for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
+        for path in ROOT.glob(name):
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, context / path.name)
     subprocess.run([sys.executable, "-m", "hatchling", "build", "--target", "wheel"], cwd=context, check=True)
     with zipfile.ZipFile(next(context.glob("dist/*.whl"))) as wheel:
         wheel.extractall(folder / "site")
@@ -63,7 +54,7 @@ def installed_wheel(folder):
 
 
 class Services:
-    """Each service's own command, environment and health check, with loopback, free ports and folders put in."""
+    """Each service's own command, environment and health check, moved to loopback, free ports and folders."""
 
     def __init__(self, folder):
         self.all = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]

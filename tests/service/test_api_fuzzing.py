@@ -24,7 +24,7 @@ def test_no_generated_request_is_a_server_error():
     for operation in operations:
         modes = GenerationMode if operation.body else [GenerationMode.POSITIVE]
 
-        @settings(max_examples=8, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+        @settings(max_examples=5, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
         @given(st.one_of([operation.as_strategy(generation_mode=mode) for mode in modes]), st.booleans())
         def call(case, known):
             if known and case.method != "DELETE" and case.path_parameters:

@@ -18,7 +18,7 @@ def client():
 
 @pytest.fixture
 def make(request, client):
-    """Publishes bundles as versions of a model that is this test's own, as if trained on the upload `shop`."""
+    """Publishes bundles as versions of this test's own model, as if trained on the upload `shop`."""
 
     def pinned(bundle):
         spec = bundle.manifest.spec.model_copy(update={"dataset": client.dataset("shop").id})

@@ -52,7 +52,10 @@ def list_jobs(
 ) -> None:
     """List jobs, newest first."""
     with connect(url, home, needs_queue=True) as client:
-        show_records(list(islice(client.jobs(status=status, model=model), limit)), _summary, json, "jobs")
+        found = list(islice(client.jobs(status=status, model=model), limit + 1))
+    show_records(found[:limit], _summary, json, "jobs")
+    if found[limit:]:
+        remark(f"these are the newest {limit}; raise --limit for more")
 
 
 app = group("List, follow, cancel and resume jobs.", list_jobs)

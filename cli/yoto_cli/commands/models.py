@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from yoto_cli.connection import connect
 from yoto_cli.documents import read_goal, read_weights
+from yoto_cli.fronts import distinct_metrics
 from yoto_cli.options import Goal, Home, Json, ModelRef, Url, Weights, group
 from yoto_cli.terminal import moment, pairs, say, show_json, show_records
 from yoto_spec.errors import InvalidInput
@@ -42,7 +43,10 @@ def show(ref: ModelRef, url: Url = None, home: Home = None, json: Json = False) 
         say(f"weight {name}: {span}")
     for name, operation in info.operations.items():
         say(f"operation {name}: {_ports(operation.inputs)} -> {_ports(operation.outputs)}")
-    say(f"metrics: {', '.join(info.metrics)}", *(f"preset {each.name}: {_choice(each)}" for each in presets))
+    say(
+        f"metrics: {', '.join(distinct_metrics(info.metrics))}",
+        *(f"preset {each.name}: {_choice(each)}" for each in presets),
+    )
     return say(*(f"note: {note}" for note in info.notes))
 
 

@@ -1,12 +1,14 @@
 """`yoto api`: every HTTP route, for management and for inference."""
 
 import asyncio
+import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
 from anyio import to_thread
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.routing import Route
 
 from yoto_service.api import assessment, datasets, jobs, models
@@ -21,6 +23,8 @@ from yoto_store import attempts
 
 
 def api_app(context: Context) -> FastAPI:
+    # FastAPI silences this as it builds a body's validator, but ours are built later, on first use.
+    warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
     app = base_app(context.settings, context.core)
     app.state.context = context
     for routes in (datasets, jobs, models, assessment):
