@@ -90,7 +90,8 @@ class Session:
         try:
             return reply.model_validate_json(self._send(method, path, body, **options))
         except ValidationError as error:
-            raise YotoError(f"{self.url} does not answer as yoto-serve does; check the address") from error
+            problem = "does not answer as this release of yoto-serve does; check the address, or upgrade"
+            raise YotoError(f"{self.url} {problem}") from error
 
     def _members(self, page: type[Page[M]], path: str, **filters: object) -> Iterator[M]:
         cursor = None

@@ -38,7 +38,7 @@ def test_train_stops_at_a_checkpoint_goes_on_and_publishes(run, job_file, tmp_pa
     assert ", from step " in second.stderr
     assert second.stdout == "local@1 is live\n"
     assert json.loads(run("models", "front", "local", "--json").stdout)["rows"] == 77
-    assert run("models", "tune", "local").stdout.startswith("weights: under=")
+    assert "under=10" in run("models", "tune", "local", "--loss", "under").stdout
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 

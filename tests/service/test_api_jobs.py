@@ -62,6 +62,7 @@ def test_a_job_goes_in_over_http_and_is_served_over_grpc(up, http):
     ("change", "detail"),
     [
         ({"dataset": "shopp"}, "dataset: no dataset is called 'shopp'; did you mean 'shop'?"),
+        ({"dataset": "\ud800"}, "not valid JSON"),
         ({"stepz": 3}, "did you mean 'steps'?"),
         ({"steps": -1}, "steps: should be greater than or equal to 1, not -1"),
         ({"weights": {"undr": 1}}, "weights.undr: the task has no such term"),

@@ -65,6 +65,7 @@ def test_a_preset_is_checked_used_and_rolled_back(client, make):
         ({"weights": {"under": 500}}, "outside the trained range 0.1 to 10"),
         ({"goal": {"minimize": "over", "subject_to": {"rmse": {"max": 0.01}}}}, "no λ in the trained range"),
         ({"goal": COVERED | {"evaluation": "never"}}, "goal.evaluation"),
+        ({"goal": {"maximize": "\ud800"}}, "not valid JSON"),
         ({}, "exactly one of weights and goal"),
     ]:
         with pytest.raises(InvalidInput, match=detail):
@@ -109,6 +110,16 @@ def test_an_evaluation_is_kept_and_goals_rest_on_it(client, make, newer):
     chosen, rows = client.resolve(model, COVERED | {"evaluation": newer}), shop_columns(600, seed=3)
     forecast = client.predict(model, rows, weights=chosen.weights).outputs["demand"]
     assert chosen.metrics["coverage"].value == pytest.approx(np.mean(rows["demand"] <= forecast), abs=0.004)
+
+
+def test_an_evaluation_that_would_break_a_preset_does_not_replace_the_old_one(client, make, newer, tmp_path):
+    model, rows = make(demand_bundle()), shop_columns(100, seed=4)
+    kept = client.evaluate(model, newer)
+    client.set_preset(model, "safe", goal=COVERED | {"evaluation": newer})
+    client.upload(write_csv(tmp_path / "boom.csv", rows | {"demand": rows["demand"] + 100}))
+    with pytest.raises(Conflict, match="preset safe rests on newer"):
+        client.evaluate(model, "boom", name=newer)
+    assert client.evaluation(model, newer) == kept
 
 
 def test_versions_are_compared_on_rows_that_trained_neither(client, make, newer):

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
 from anyio import to_thread
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.routing import Route
@@ -15,6 +15,7 @@ from yoto_service.api import assessment, datasets, jobs, models
 from yoto_service.api.base import base_app
 from yoto_service.api.context import Context
 from yoto_service.api.job_metrics import JobMetrics
+from yoto_service.json_text import load_json
 from yoto_service.listening import http_server, run_servers
 from yoto_service.settings import ServiceSettings
 from yoto_spec.errors import YotoError
@@ -27,8 +28,9 @@ def api_app(context: Context) -> FastAPI:
     warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
     app = base_app(context.settings, context.core)
     app.state.context = context
-    for routes in (datasets, jobs, models, assessment):
-        app.include_router(routes.router)
+    app.include_router(datasets.router)
+    for router in (jobs.router, models.router, assessment.router):
+        app.include_router(router, dependencies=[Depends(_strict_json)])
 
     async def metrics(request: Request) -> Response:
         queue = await to_thread.run_sync(generate_latest, JobMetrics(context.jobs))
@@ -37,6 +39,12 @@ def api_app(context: Context) -> FastAPI:
     # Ahead of the route that has the inference metrics alone.
     app.router.routes.insert(0, Route("/metrics", metrics))
     return app
+
+
+async def _strict_json(request: Request) -> None:
+    """FastAPI's own reader lets half a surrogate pair through, which could not be stored or sent back."""
+    if body := await request.body():
+        load_json(body, "the body")
 
 
 def run_api(settings: ServiceSettings) -> None:

@@ -6,7 +6,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Response
 
 from yoto_service.api.context import Api, Context
-from yoto_service.api.promotion import route_to
+from yoto_service.api.promotion import check_evaluation, route_to
 from yoto_spec.datasets import Dataset
 from yoto_spec.errors import InvalidInput
 from yoto_spec.fronts import Front
@@ -34,7 +34,12 @@ async def evaluate(api: Api, ref: str, body: EvaluateRequest) -> Evaluation:
     dataset = await to_thread.run_sync(api.intake.find, body.dataset, "dataset")
     fronts = await api.torch.run(lambda: _measure(api, model, version, dataset, body.by))
     name = body.name or dataset.name
-    await api.change(model, lambda: api.models.save_evaluation(model, version, name, fronts))
+
+    def keep() -> None:
+        check_evaluation(api.models.state(model), version, name, fronts[""])
+        api.models.save_evaluation(model, version, name, fronts)
+
+    await api.change(model, keep)
     return _evaluation(model, version, name, fronts)
 
 
@@ -60,7 +65,7 @@ async def compare(api: Api, ref: str, body: CompareRequest) -> Comparison:
 
 
 @router.post("/tune")
-async def tune(api: Api, ref: str, body: TuneRequest) -> Resolution:
+async def tune(api: Api, ref: str, body: TuneRequest | None = None) -> Resolution:
     """Find the λ with the lowest validation loss, by gradient descent on λ."""
     model, version = await to_thread.run_sync(api.version, ref)
 
@@ -69,21 +74,22 @@ async def tune(api: Api, ref: str, body: TuneRequest) -> Resolution:
 
         bundle = api.models.load(model, version)
         with api.intake.tables(bundle.manifest.spec) as (data, held_out):
-            return assessment.tune(bundle, data, held_out, body.loss)
+            return assessment.tune(bundle, data, held_out, body.loss if body else None)
 
     return await api.torch.run(descend)
 
 
 @router.post("/export", response_class=Response, responses={200: {"content": {_ONNX: {}}}})
-async def export(api: Api, ref: str, body: ExportRequest) -> Response:
+async def export(api: Api, ref: str, body: ExportRequest | None = None) -> Response:
     """An ONNX file that runs without this project."""
     model, version = await to_thread.run_sync(api.version, ref)
-    weights = await _chosen_weights(api, model, version, body)
+    asked = body or ExportRequest()
+    weights = await _chosen_weights(api, model, version, asked)
 
     def write() -> bytes:
         from yoto_engine.export import export_onnx
 
-        return export_onnx(api.models.load(model, version), body.operation, weights)
+        return export_onnx(api.models.load(model, version), asked.operation, weights)
 
     headers = {"Content-Disposition": f'attachment; filename="{model}-{version}.onnx"'}
     return Response(await api.torch.run(write), media_type=_ONNX, headers=headers)

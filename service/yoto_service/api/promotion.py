@@ -1,4 +1,4 @@
-"""Whether a change to an alias or a preset would break the calls that work today."""
+"""Whether a change to an alias, a preset or an evaluation would break the calls that work today."""
 
 from contextlib import suppress
 from functools import partial
@@ -8,6 +8,8 @@ from anyio import to_thread
 from yoto_service.api.context import Context
 from yoto_service.serving.routes import Route
 from yoto_spec.errors import Conflict, InvalidInput, NotFound, Unreadable, quote
+from yoto_spec.fronts import Front
+from yoto_spec.goals import resolve
 from yoto_spec.models import Manifest
 from yoto_spec.registry import Change, ModelState
 
@@ -48,6 +50,21 @@ async def check_move(api: Context, state: ModelState, alias: str, version: int, 
             f"version: moving {alias} from {current} to {version} would break its callers: "
             f"{'. Also, '.join(obstacles[:10])}. Put that right, or move it anyway with force"
         )
+
+
+def check_evaluation(state: ModelState, version: int, name: str, front: Front) -> None:
+    """Refuse to replace an evaluation with one on which a preset that rests on it cannot be met."""
+    if name not in state.versions[state.version(version)].evaluations:
+        return
+    for preset in state.presets.values():
+        if preset.goal and preset.goal.evaluation == name:
+            try:
+                resolve(preset.goal, front)
+            except InvalidInput as error:
+                raise Conflict(
+                    f"name: preset {preset.name} rests on {name}, and fails on these rows ({error}). "
+                    "Change the preset, or evaluate under another name"
+                ) from None
 
 
 def _changed_inputs(before: Manifest, after: Manifest) -> list[str]:
