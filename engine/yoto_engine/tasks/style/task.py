@@ -1,0 +1,107 @@
+"""The task `style`: a painter to train, and a critic that holds the styles."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from yoto_engine.convolutions import to_unit
+from yoto_engine.data.table import Table
+from yoto_engine.film import Conditioner
+from yoto_engine.ports import Array
+from yoto_engine.rows import Rows
+from yoto_engine.sampling import Weights
+from yoto_engine.tasks.style.critic import Critic
+from yoto_engine.tasks.style.painter import Painter
+from yoto_engine.tasks.task import Batch, Defaults, Task
+from yoto_spec.errors import InvalidInput, quote
+from yoto_spec.models import Operation, Port
+from yoto_spec.schema import Record
+from yoto_spec.tasks.style import FeatureNetwork, StyleConfig
+from yoto_spec.weights import WeightSpace
+
+# A painting more than this many times as long as it is wide is cropped.
+_LONGEST_ASPECT = 4
+
+
+class StyleBlueprint(Record):
+    column: str
+    styles: list[str]
+    features: FeatureNetwork
+    width: int
+    image_size: int
+
+
+class Style(Task[StyleConfig, StyleBlueprint]):
+    config_type = StyleConfig
+    blueprint_type = StyleBlueprint
+    replayable = True
+    bfloat16 = True
+    most_held_out = (16, 64)
+
+    @classmethod
+    def draft(cls, config: StyleConfig, training: Rows) -> StyleBlueprint:
+        (column,) = config.columns(training.table.profile)
+        return StyleBlueprint(
+            column=column.name,
+            styles=list(config.styles),
+            features=config.features,
+            width=config.width,
+            image_size=config.image_size,
+        )
+
+    def __init__(self, blueprint: StyleBlueprint, space: WeightSpace):
+        super().__init__(blueprint, space)
+        self.conditioner = Conditioner(space.ranges, damping=0.5)
+        self.painter = Painter(blueprint.width, self.conditioner)
+        self.critic = Critic(blueprint.features, blueprint.styles)
+        image = [Port(name="image", type="image", shape=(0, 0, 3))]
+        self.operations = {"stylize": Operation(inputs=image, outputs=image)}
+
+    def attach(self, config: StyleConfig, datasets: Mapping[str, Table]) -> None:
+        paintings = {style: _painting(config, style, datasets[f"styles.{style}"]) for style in config.styles}
+        for style, painting in paintings.items():
+            self.critic.study(style, painting.to(self.device))
+
+    def defaults(self, rows: int) -> Defaults:
+        return Defaults(steps=8000, batch_size=8, lr=6e-3, validations=4, chunk=8)
+
+    def examples(self, rows: Rows) -> Batch:
+        return {"image": torch.from_numpy(self.sample_inputs(rows)["image"])}
+
+    def sample_inputs(self, rows: Rows) -> dict[str, Array]:
+        side = self.blueprint.image_size
+        return {"image": rows.read(Port(name=self.blueprint.column, type="image", shape=(side, side, 3)))}
+
+    def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
+        photos = to_unit(batch["image"])
+        losses: dict[str, Tensor] = self.critic(self._paint(photos, weights), photos)
+        return losses
+
+    def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
+        return {"image": self._paint(to_unit(inputs["image"]), weights).permute(0, 2, 3, 1)}
+
+    def _paint(self, photos: Tensor, weights: Weights) -> Tensor:
+        """Under two squared losses, the optimum lies between their targets in the ratio of their weights.
+
+        The network starts from that, so low weights leave the photo nearly as it is from the first step.
+        """
+        total = torch.stack([weights[term] for term in self.space.terms]).sum(0)
+        strength = 1 - weights["content"] / total.clamp_min(1e-12)
+        painted: Tensor = self.painter(photos, self.conditioner(weights), strength)
+        return painted
+
+
+def _painting(config: StyleConfig, style: str, table: Table) -> Tensor:
+    """A style's picture in its own proportions, with the area that the job asks for."""
+    column = next((column for column in table.profile.columns if column.image_shape), None)
+    if column is None or column.image_shape is None or table.rows != 1:
+        raise InvalidInput(
+            f"task.styles.{style}: the dataset {quote(config.styles[style])} holds "
+            f"{table.rows if column else 'no'} pictures; upload the style's one picture as a dataset of its own"
+        )
+    height, width, _ = column.image_shape
+    stretch = math.sqrt(min(max(width / height, 1 / _LONGEST_ASPECT), _LONGEST_ASPECT))
+    shape = round(config.style_size / stretch), round(config.style_size * stretch), 3
+    return to_unit(torch.from_numpy(table.images(column.name, [0], shape)))
