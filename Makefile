@@ -25,6 +25,14 @@ format: .venv/.tools
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
+protos: export PATH := $(abspath $(BIN)):$(PATH)
+protos: .venv/.tools  ## regenerate the stubs after changing a .proto file
+	buf lint proto
+	python -m grpc_tools.protoc -Iproto --python_out=proto --grpc_python_out=proto \
+		--mypy_out=proto --mypy_grpc_out=proto proto/yoto/v1/inference.proto
+	python -m grpc_tools.protoc -Iservice --descriptor_set_out=service/yoto_service/oip/protocol.binpb \
+		service/yoto_service/oip/protocol.proto
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 

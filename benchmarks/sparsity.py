@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.reporting import arguments, print_table
-from benchmarks.runs import fashion_arrays, fit, supervised
 from tests.support.bundles import read, table_of, train
+from tests.support.fashion import fashion_arrays
+from tests.support.runs import fit, supervised
 from yoto_engine.assessment import descend
 from yoto_engine.data.table import Table
 
@@ -16,7 +17,7 @@ ROUTES: dict[str, dict[str, Any]] = {
     "dense": {},
     "`prune: {share: 0.9}`": {"prune": {"share": 0.9}},
     "`optimizer: {l1: 0.00003}`": {"optimizer": {"l1": 3e-5}},
-    "`optimizer: {kind: ftrl, l1: 1}`": {"optimizer": {"kind": "ftrl", "l1": 1}},
+    "`optimizer: {kind: ftrl, l1: 0.0003}`": {"optimizer": {"kind": "ftrl", "l1": 3e-4}},
 }
 INCOME = ("income-per-year", "cross_entropy", ("fnlwgt",))
 

@@ -71,7 +71,7 @@ class Upward(nn.Module):
         )
 
     def forward(self, vector: Tensor, code: Code) -> Tensor:
-        features = vector.unflatten(1, self.levels[0]).permute(0, 3, 1, 2)
+        features: Tensor = vector.unflatten(1, self.levels[0]).permute(0, 3, 1, 2)
         for layer, (height, width, _) in zip(self.layers, self.levels[1:], strict=True):
             features = layer(nn.functional.silu(features), code)[:, :, :height, :width]
         return features

@@ -76,10 +76,10 @@ def _places(split: Split, rows: Rows, strata: str | None, random: np.random.Gene
 def _edges(places: Array, validation: float, test: float) -> list[float]:
     """Where the validation and the test rows start, moved so that even a few large groups fill each part."""
     distinct = np.append(np.unique(places), np.inf)
-    last = len(distinct) - 1
-    test_start = min(int(np.searchsorted(distinct, 1 - test)), last - 1) if test else last
-    validation_start = min(int(np.searchsorted(distinct, 1 - test - validation)), test_start - 1)
-    return [distinct[max(validation_start, 0) if validation else test_start], distinct[test_start]]
+    last, needs_validation = len(distinct) - 1, int(validation > 0)
+    test_start = np.searchsorted(distinct, 1 - test).clip(1 + needs_validation, last - 1) if test else last
+    validation_start = np.searchsorted(distinct, 1 - test - validation).clip(1, test_start - 1)
+    return [distinct[validation_start if validation else test_start], distinct[test_start]]
 
 
 def blocks(split: Split, rows: Rows) -> Array:

@@ -56,6 +56,6 @@ def gap(values: Tensor, counts: Tensor) -> Statistic:
         totals, sizes = sums.unflatten(-1, shape).unbind(-3)
         means, present = totals / sizes.clamp_min(1e-9), sizes > 0
         both = present[..., :, None] & present[..., None, :]
-        return ((means[..., :, None] - means[..., None, :]) * both).flatten(-3)
+        return torch.flatten((means[..., :, None] - means[..., None, :]) * both, -3)
 
     return Statistic(torch.stack([values[:, None, None] * counts, counts], dim=1).flatten(1), differences)

@@ -1,5 +1,6 @@
 """Choosing λ by what it should achieve."""
 
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from statistics import NormalDist
 from typing import Self
 
@@ -114,9 +115,9 @@ def _refusal(goal: Goal, front: Front, points: list[Point], z: float) -> str:
     offers = []
     for name, limit in goal.subject_to.items():
         low, high = _measurement(closest, name).bounds(z)
-        sides = [f"at least {low:.4g}"] * (limit.min is not None) + [f"at most {high:.4g}"] * (
-            limit.max is not None
-        )
+        sides = [f"at least {_rounded(low, ROUND_FLOOR)}"] * (limit.min is not None) + [
+            f"at most {_rounded(high, ROUND_CEILING)}"
+        ] * (limit.max is not None)
         offers.append(f"{name} {' and '.join(sides)}")
     weights = ", ".join(f"{name}={weight:g}" for name, weight in closest.weights.items())
     if any(not _excess(goal, point, 0) for point in points):
@@ -127,3 +128,8 @@ def _refusal(goal: Goal, front: Front, points: list[Point], z: float) -> str:
     else:
         cause, fix = "no λ in the trained range meets it", "loosen the limits, or train over a wider range"
     return f"goal.subject_to: {cause}. The closest that holds is {', '.join(offers)} (at {weights}); {fix}"
+
+
+def _rounded(bound: float, outwards: str) -> str:
+    """Four digits, such that a goal that copies them is met."""
+    return f"{Context(prec=4, rounding=outwards).create_decimal(bound).normalize():f}"

@@ -80,6 +80,8 @@ class Training(Spec):
     early_stopping: EarlyStopping | None = None
     #: Which parameters become the model: those with the lowest validation loss over the range, or the last.
     keep: Literal["best", "last"] = "best"
+    #: Whether they are a moving average over the last steps, in the tasks that gain from one.
+    average: bool = True
     prune: Pruning | None = None
     #: `paper` leaves out balancing, the trained ends and the opening range: a baseline to compare with.
     recipe: Literal["full", "paper"] = "full"

@@ -1,5 +1,6 @@
 """What a supervised model can be asked to minimise. Each objective is one loss term."""
 
+from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -19,6 +20,7 @@ _SPELLINGS = {True: ("true", "yes", "y", "1", "on"), False: ("false", "no", "n",
 class OnNumber(Spec):
     """An objective on a column of numbers."""
 
+    kind: str
     column: str
     default: ClassVar[Term] = Term()
 
@@ -65,6 +67,7 @@ class Quantile(OnNumber):
 class OnClasses(Spec):
     """An objective on a column of classes."""
 
+    kind: str
     column: str
     #: The class that recall, precision and the gaps are about.
     positive: Label | None = None
@@ -172,7 +175,7 @@ Objective = Annotated[
 ]
 
 
-def find_label(wanted: Label, labels: list[Label], field: str) -> int:
+def find_label(wanted: Label, labels: Sequence[Label], field: str) -> int:
     """The index of the class that a job names."""
     keys = [label_key(label) for label in labels]
     for spelling in _SPELLINGS[wanted] if isinstance(wanted, bool) else [label_key(wanted)]:

@@ -112,7 +112,7 @@ class AdamConfig(BaseOptimizer):
 
 
 class FTRLConfig(BaseOptimizer):
-    """Here `l1` and `l2` weigh against the sum of all steps' losses, not against one step's."""
+    """Here `l2` weighs against the sum of all steps' losses, not against one step's."""
 
     typical_lr = 0.1
     constant_rate = True

@@ -82,17 +82,14 @@ def explain(errors: Iterable[Mapping[str, Any]], data: object, at: str = "") -> 
     return "; ".join(list(sentences.values())[:10])
 
 
-def _path(location: tuple[str | int, ...], data: object, missing: bool) -> list[str]:
+def _path(location: tuple[str | int, ...], data: Any, missing: bool) -> list[str]:
     """The parts of a location that are keys of the data, which leaves out the tags of unions."""
     path = []
     for part in location[:-1] if missing else location:
-        if (isinstance(data, dict) and part in data and data.get("kind") != part) or (
-            isinstance(data, list) and isinstance(part, int) and part < len(data)
-        ):
+        keys = data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()
+        if part in keys and not (isinstance(data, dict) and data.get("kind") == part):
             data = data[part]
-        else:
-            continue
-        path.append(str(part)[:64])
+            path.append(str(part)[:64])
     return [*path, str(location[-1])] if missing else path
 
 

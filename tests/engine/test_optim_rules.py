@@ -134,9 +134,18 @@ def test_weight_decay_is_decoupled_and_skips_biases(config):
 
 
 def test_ftrl_in_a_job_starts_from_the_initial_weights():
-    model, rule = started(FTRLConfig, l1=0.2, l2=0.3, beta=0.1)
+    model, rule = started(FTRLConfig, l2=0.3, beta=0.1)
     rule.minimize(lambda: 0 * model(X).sum())
     torch.testing.assert_close(model.state_dict(), network().state_dict())
+
+
+def test_anchored_ftrl_reaches_the_lasso_solution_from_anywhere():
+    theta, target = torch.tensor([2.0, -2.0, 1.0], requires_grad=True), torch.tensor([1.0, 0.1, -0.6])
+    rule = RULES[FTRLConfig]([theta], 2.0, l1=0.25)
+    rule.anchor()
+    for _ in range(500):
+        rule.minimize(lambda: (theta - target).square().sum() / 2)
+    assert theta.tolist() == [pytest.approx(0.75, abs=0.01), 0, pytest.approx(-0.35, abs=0.01)]
 
 
 @first_order

@@ -20,6 +20,9 @@ class FTRL(Rule):
 
     From z = 0 the first step all but erases the initial parameters, which suits only a linear model: for any
     other, call `anchor` first. θ is proportional to η, so a change of rate rescales it.
+
+    Once anchored, the threshold at step t is t · l1 (Xiao, 2010), which makes `l1` the penalty on one step's
+    loss, as in the other rules. A constant threshold would have to be cancelled in z, and would zero nothing.
     """
 
     config = FTRLConfig
@@ -34,7 +37,8 @@ class FTRL(Rule):
         for memory, settings in zip(self._memories, self.param_groups, strict=True):
             theta = memory.work[0].gather(memory.parameters)
             q = _stiffness_(memory.state["n"].flat ** settings["power"], settings)
-            memory.state["z"].flat.copy_(-theta * q - theta.sign() * settings["l1"])
+            memory.state["z"].flat.copy_(-theta * q - theta.sign() * settings["l1"] * memory.count)
+            settings["anchored"] = True
 
     def update(self, step: Step) -> None:
         if not isinstance(step.lr, Tensor) and step.lr == 0:
@@ -50,7 +54,8 @@ class FTRL(Rule):
         if decay := settings["weight_decay"]:
             # θ is about to be overwritten, so the decay goes into z, where it moves θ by −η · decay · θ.
             z.flat.addcmul_(theta.mul_(step.lr * decay), q)
-        torch.clamp(z.flat, -settings["l1"], settings["l1"], out=theta).sub_(z.flat).div_(q)
+        threshold = settings["l1"] * (step.t if settings.get("anchored") else 1)
+        torch.clamp(z.flat, -threshold, threshold, out=theta).sub_(z.flat).div_(q)
         torch._foreach_copy_(step.theta, step.work[0].parts)
 
 

@@ -69,7 +69,7 @@ class Task(nn.Module, ABC, Generic[Config, Blueprint]):
     #: `losses` is pure tensor code, with no host reads or Python randomness, so a CUDA graph may replay it.
     replayable = False
     #: `losses` is safe under bfloat16 autocast.
-    bfloat16 = False
+    autocast = False
     #: The most validation and test rows worth holding out, when a job does not say.
     most_held_out = (500, 2000)
 

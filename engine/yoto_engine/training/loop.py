@@ -51,8 +51,10 @@ class Loop:
         self.place = Place(step=plan.steps_before, lr=plan.lr, pruned=pruner is not None)
         self.schedule = Schedule(plan.schedule, plan.lr, plan.steps, count_rows(examples) // plan.batch_size)
         self.batches = Batches(examples, plan.batch_size, plan.seed, task.device)
-        self.step = Step(task, plan, plan.lr, self.batches.current, validation.ceiling, pruner)
+        capturable = task.replayable and task.device.type == "cuda"
+        self.step = Step(task, plan, plan.lr, self.batches.current, validation.ceiling, pruner, capturable)
         self.best = {name: tensor.clone() for name, tensor in task.state_dict().items()}
+        self._take_step = self._accelerated()
         self._taken = 0
         self._reported = (0, time.monotonic())
         self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
@@ -70,16 +72,13 @@ class Loop:
     def run(self) -> float:
         """Train, and return the validation loss of the parameters that were kept."""
         plan = self.plan
-        take_step = self._accelerated()
         validate_every = self.schedule.check_every or plan.validate_every
         self.task.train()
         while self._taken < plan.steps and not self._is_stale():
             if self.host.should_stop():
                 self._save()
                 raise Interrupted
-            self._prepare(self._taken)
-            take_step()
-            self._taken += 1
+            self.advance()
             validates = self._taken % validate_every == 0 or self._taken == plan.steps
             if validates or time.monotonic() - self._reported[1] >= plan.report_seconds:
                 self._report()
@@ -98,6 +97,11 @@ class Loop:
         self.task.load_state_dict(self.best)
         assert self.place.best_loss is not None
         return self.place.best_loss
+
+    def advance(self) -> None:
+        self._prepare(self._taken)
+        self._take_step()
+        self._taken += 1
 
     @property
     def _now(self) -> int:

@@ -58,7 +58,7 @@ class Plan:
             validate_every=job.validate_every or max(steps // defaults.validations, 1),
             early_stopping=job.early_stopping or stops,
             keep_best=job.keep == "best",
-            average_over=defaults.average_over,
+            average_over=defaults.average_over * job.average,
             balanced=full,
             overshoot=_OVERSHOOT * full,
             opening=(defaults.opening[0] * steps * full, defaults.opening[1] * steps * full),

@@ -11,6 +11,7 @@ from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_engine.training.batches import place
 from yoto_engine.training.checkpoint import Checkpoint
 from yoto_engine.training.loop import Diverged, Loop
+from yoto_engine.training.norms import settle_norms
 from yoto_engine.training.plan import Plan
 from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.rate_search import search_rate
@@ -24,7 +25,7 @@ def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, h
     rows = count_rows(training)
     plan = Plan.of(job, task.defaults(rows), rows)
     training = place(training, task.device)
-    _check_losses(task, training)
+    _check_losses(task, held_out)
     validation = Validation(task, place(held_out, task.device), plan.chunk)
     checkpoint = Checkpoint.first_whole(host.checkpoints())
     resumed_from = checkpoint.place.step if checkpoint else None
@@ -55,6 +56,7 @@ def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, h
         else:
             pruner.before(0)
             loss = validation.overall(validation.losses())
+    settle_norms(task, plan, training)
     task.eval().calibrate(batch for _, batch in chunks(held_out, plan.chunk, task.device))
     return loss
 

@@ -28,6 +28,7 @@ class Step:
         batch: Batch,
         ceiling: float,
         pruner: Pruner | None,
+        capturable: bool,
     ):
         """`batch` is refilled in place between steps. A loss above `ceiling` has diverged."""
         device, space = task.device, task.space
@@ -35,10 +36,10 @@ class Step:
         self.batch = batch
         self.ceiling = ceiling
         on_gpu = device.type == "cuda"
-        self.rule = build(plan.optimizer, task.named_parameters(), lr, capturable=on_gpu and task.replayable)
-        self.replayable = on_gpu and task.replayable and self.rule.replayable
+        self.rule = build(plan.optimizer, task.named_parameters(), lr, capturable)
+        self.replayable = capturable and self.rule.replayable
         self.bfloat16 = (
-            on_gpu and task.bfloat16 and self.rule.replayable and torch.cuda.is_bf16_supported(False)
+            on_gpu and task.autocast and self.rule.replayable and torch.cuda.is_bf16_supported(False)
         )
         self.sampler = Sampler(space, device, plan.overshoot, task.rows_per_draw)
         self.balancer = (

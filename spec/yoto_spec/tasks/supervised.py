@@ -9,7 +9,7 @@ from pydantic import Field
 from yoto_spec.datasets import Column, Profile, label_key
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.names import Name
-from yoto_spec.objectives import Gap, Objective, OnClasses, OnNumber
+from yoto_spec.objectives import Gap, Objective, OnClasses, OnNumber, find_label
 from yoto_spec.schema import Share
 from yoto_spec.tasks.config import Side, TaskConfig, Width
 from yoto_spec.weights import Term
@@ -59,6 +59,11 @@ class SupervisedConfig(TaskConfig):
             )
         for column, objectives in self.targets.items():
             _check_together(column, objectives)
+            _check_positive(data.column(column, "task.objectives"), objectives)
+        if self.hidden == [] and any(each.kind == "size" for each in self.objectives.values()):
+            raise InvalidInput(
+                "task.hidden: the network has no hidden units for size to remove; give it some"
+            )
         if self.row_weight is not None:
             weight = data.column(self.row_weight, "task.row_weight")
             if weight.type != "number" or weight.missing:
@@ -109,7 +114,7 @@ def usable(column: Column) -> bool:
 
 
 def _check_together(column: str, objectives: dict[str, OnNumber | OnClasses]) -> None:
-    kinds = {name: str(each.model_dump()["kind"]) for name, each in objectives.items()}
+    kinds = {name: each.kind for name, each in objectives.items()}
     if len({isinstance(each, OnNumber) for each in objectives.values()}) > 1:
         raise InvalidInput(
             f"task.objectives: {quote(column)} is treated as a number and as classes; choose one"
@@ -124,4 +129,24 @@ def _check_together(column: str, objectives: dict[str, OnNumber | OnClasses]) ->
             raise InvalidInput(
                 f"task.objectives.{name}: {kind} alone is best served by one answer for every row; "
                 f"add an objective of kind {' or '.join(_PARTNERS[kind])} on {quote(column)}"
+            )
+
+
+def _check_positive(column: Column, objectives: dict[str, OnNumber | OnClasses]) -> None:
+    named = {
+        name: each.positive
+        for name, each in objectives.items()
+        if isinstance(each, OnClasses) and each.positive is not None
+    }
+    labels = list(column.counts or named.values())
+    if (
+        len({find_label(label, labels, f"task.objectives.{name}.positive") for name, label in named.items()})
+        > 1
+    ):
+        raise InvalidInput(f"task.objectives: {' and '.join(named)} must name the same positive class")
+    for name, each in objectives.items():
+        if isinstance(each, Gap) and column.distinct > 2 and not named:
+            raise InvalidInput(
+                f"task.objectives.{name}.positive: {quote(column.name)} has {column.distinct} classes; "
+                "name the one whose share is compared"
             )

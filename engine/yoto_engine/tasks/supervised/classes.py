@@ -105,8 +105,10 @@ class ClassHead(nn.Module):
         logits = outputs + self.log_priors
         if set(self.log_losses.values()) == {"cross_entropy"}:
             return logits
-        costs = sum(weights[term][:, None] * self._charged(kind) for term, kind in self.log_losses.items())
-        return logits + torch.log(costs + 1e-12)
+        first, *rest = (
+            weights[term][:, None] * self._charged(kind) for term, kind in self.log_losses.items()
+        )
+        return logits + (sum(rest, first) + 1e-12).log()
 
     def _charged(self, kind: str) -> Tensor:
         """For each class, whether a term of this kind counts its rows."""

@@ -1,6 +1,6 @@
 """The head for a target that is a number. It works on the standardised target, and reports in the user's units."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ _BENDS = (0.0, 0.75, 1.5, 2.25, 3.0, 4.0, 5.0, 14.0)
 # Calibration goes half way to what the held-out rows say when this many of them lie in the tail.
 _TRUST = 5.0
 
-_LOSSES = {
+_LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
     "squared_error": torch.square,
     "absolute_error": torch.abs,
     "under": torch.relu,
@@ -115,7 +115,7 @@ class NumberHead(nn.Module):
             count.sum() - below + imagined * (-grid).sigmoid()
         ).log()
         knots = torch.cat([grid.new_zeros(1), (self.starts + self.lengths) * self.signs])
-        found = np.interp(knots.cpu(), covered.cummax(0).values.cpu(), grid.cpu())
+        found = np.atleast_1d(np.interp(knots.cpu(), covered.cummax(0).values.cpu(), grid.cpu()))
         middle, sides = found[0], found[1:].reshape(2, -1)
         rises = grid.new_tensor(np.diff(sides, prepend=middle).flatten())
         self.calibration.copy_(torch.cat([grid.new_tensor([middle]), rises / self.lengths * self.signs]))
@@ -154,4 +154,4 @@ class NumberHead(nn.Module):
             excess += [weights[term]] * (kind in ("over", "absolute_error"))
         if not short or not excess:
             return torch.zeros_like(weights[term])
-        return (sum(short, 1e-12) / sum(excess, 1e-12)).log()
+        return ((sum(short[1:], short[0]) + 1e-12) / (sum(excess[1:], excess[0]) + 1e-12)).log()

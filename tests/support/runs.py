@@ -1,17 +1,14 @@
-"""Training runs for the benchmarks: the product's own, stopped before the front and the export."""
+"""The product's own training runs, stopped before the front and the export."""
 
-import gzip
-import tempfile
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from tests.support.bundles import job, read
+from tests.support.bundles import job
 from yoto_engine.data.table import Table
+from yoto_engine.sampling import Weights
 from yoto_engine.scoring import same_noise, score
 from yoto_engine.splits import Parts
 from yoto_engine.tasks.task import Task
@@ -20,26 +17,6 @@ from yoto_engine.training.job import prepare
 from yoto_engine.training.run import run
 from yoto_spec.limits import Limits
 from yoto_spec.progress import Report
-
-#: Where Debian's package dataset-fashion-mnist puts its files.
-FASHION = Path("/usr/share/datasets/fashion-mnist")
-
-
-def fashion_arrays(rows: int = 60_000) -> dict[str, Any]:
-    pixels, labels = (
-        gzip.decompress((FASHION / f"train-{part}-ubyte.gz").read_bytes())
-        for part in ("images-idx3", "labels-idx1")
-    )
-    return {
-        "images": np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 28, 28)[:rows],
-        "labels": np.frombuffer(labels, np.uint8, offset=8)[:rows],
-    }
-
-
-def fashion(rows: int = 60_000) -> Table:
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder) / "fashion.npz", **fashion_arrays(rows))
-        return read(path)
 
 
 def supervised(column: str, kind: str, ignore: tuple[str, ...] = (), **more: Any) -> dict[str, Any]:
@@ -69,9 +46,16 @@ class Run:
             for name, each in {**scores.losses, **scores.metrics}.items()
         }
 
+    def predict(self, **weights: float) -> dict[str, Any]:
+        """The network's own outputs on the test rows: class indices, and not labels."""
+        rows, (operation, *_) = self.parts.test, self.task.operations
+        inputs = {name: torch.from_numpy(array) for name, array in self.task.sample_inputs(rows).items()}
+        point = Weights.repeat(self.task.space, self.task.space.middle | weights, len(rows), self.task.device)
+        return {name: each.detach().numpy() for name, each in self.task.run(operation, inputs, point).items()}
 
-def fit(table: Table, task: dict[str, Any], **settings: Any) -> Run:
-    spec, host = job(task, **settings), Unattended()
+
+def fit(table: Table, task: dict[str, Any], host: Unattended | None = None, **settings: Any) -> Run:
+    spec, host = job(task, **settings), host or Unattended()
     network, parts = prepare(spec, table, {}, Limits())
     training, validation = network.examples(parts.training), network.examples(parts.validation)
     started = time.process_time()
