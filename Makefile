@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo setup test soak lint format protos bench
+.PHONY: demo setup test soak lint format protos constraints
 
 demo: .venv/.product  ## train over HTTP and predict over gRPC
 	$(BIN)/yoto demo
@@ -32,6 +32,9 @@ protos: .venv/.tools  ## regenerate the stubs after changing a .proto file
 		--mypy_out=proto --mypy_grpc_out=proto proto/yoto/v1/inference.proto
 	python -m grpc_tools.protoc -Iservice --descriptor_set_out=service/yoto_service/oip/protocol.binpb \
 		service/yoto_service/oip/protocol.proto
+
+constraints:  ## pin what .venv holds now
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
