@@ -1,6 +1,7 @@
-"""Pictures in a NumPy .npz file: one array of pixels, and optionally one of labels."""
+"""Pictures in a NumPy .npz file: one or more arrays of pixels, and optionally some of labels."""
 
 import math
+import re
 from collections.abc import Iterator
 from tokenize import TokenError
 from typing import Any
@@ -12,43 +13,61 @@ from numpy.typing import NDArray
 from yoto_engine.data import images
 from yoto_engine.data.archives import Member, copy_out
 from yoto_engine.data.chunks import PICTURE_CHUNK_BYTES, Chunk, Reading
+from yoto_engine.data.pictures import SPLITS
 from yoto_spec.errors import InvalidInput, quote
 
 
 def read_arrays(members: list[Member], reading: Reading) -> Iterator[Chunk]:
     arrays = {member.name.stem: _map(member, reading) for member in members}
-    stacks = [name for name, array in arrays.items() if array.ndim in (3, 4) and array.dtype.kind in "buif"]
-    if len(stacks) != 1:
-        shapes = quote({name: array.shape for name, array in arrays.items()}, 300)
-        raise InvalidInput(
-            f"an .npz needs exactly one array of pictures, [n, height, width(, channels)]: {shapes}"
-        )
-    pixels = _channels_last(arrays.pop(stacks[0]), stacks[0])
-    count, height, width, _ = pixels.shape
-    reading.limits.check("max_pixels", height * width, "the number of pixels in each picture")
+    stacks = _take_stacks(arrays, reading)
+    count = len(next(iter(stacks.values())))
     columns = {
         name: array.reshape(count) for name, array in arrays.items() if array.shape in ((count,), (count, 1))
     }
     if others := sorted(set(arrays) - set(columns)):
-        if not columns:
+        if not columns and len(stacks) == 1:
             raise InvalidInput(f"array {quote(others[0])} needs one label for each of the {count} pictures")
         reading.notes.append(f"left out {quote(others, 200)}, without one value for each picture")
-    names = reading.name_columns(["image", *(["label"] if len(columns) == 1 else columns)])[1:]
-    if names == ["label"] and all(array.dtype.kind != "f" for array in columns.values()):
+    written = [*(["image"] if len(stacks) == 1 else stacks), *(["label"] if len(columns) == 1 else columns)]
+    names = reading.name_columns(written)
+    if names[len(stacks) :] == ["label"] and all(array.dtype.kind != "f" for array in columns.values()):
         reading.types["label"] = "category"
 
-    white = _white(pixels, stacks[0])
-    step = math.ceil(PICTURE_CHUNK_BYTES / pixels[0].size)
+    whites = [_white(pixels, name) for name, pixels in stacks.items()]
+    step = math.ceil(PICTURE_CHUNK_BYTES / sum(pixels[0].size for pixels in stacks.values()))
     for start in range(0, count, step):
-        part = pixels[start : start + step]
-        part = part if part.dtype == np.uint8 else images.to_bytes(part, white)
-        if part.shape[3] in (2, 4):
-            part = np.stack([images.conform(picture, None) for picture in part])
-        reading.image_shape = height, width, part.shape[3]
-        data = pa.Array.from_buffers(pa.binary(part[0].size), len(part), [None, pa.py_buffer(part.tobytes())])
-        labels = (array[start : start + step].astype(str).tolist() for array in columns.values())
-        beside = {name: pa.array(texts, pa.string()) for name, texts in zip(names, labels, strict=True)}
-        yield Chunk(np.arange(len(part)) + start + 1, {"image": data, **beside})
+        rows, found = slice(start, start + step), []
+        for name, pixels, white in zip(names, stacks.values(), whites, strict=False):
+            part = _as_stored(pixels[rows], white)
+            reading.image_shapes[name] = part.shape[1], part.shape[2], part.shape[3]
+            data = pa.py_buffer(part.tobytes())
+            found.append(pa.Array.from_buffers(pa.binary(part[0].size), len(part), [None, data]))
+        found += [pa.array(array[rows].astype(str).tolist(), pa.string()) for array in columns.values()]
+        yield Chunk(np.arange(len(found[0])) + start + 1, dict(zip(names, found, strict=True)))
+
+
+def _take_stacks(arrays: dict[str, NDArray[Any]], reading: Reading) -> dict[str, NDArray[Any]]:
+    """Take the arrays of pictures out of `arrays`. Several are read side by side, as pairs are."""
+    names = [name for name, array in arrays.items() if array.ndim in (3, 4) and array.dtype.kind in "buif"]
+    splits = {frozenset(SPLITS.intersection(re.findall("[a-z]+", name.lower()))) for name in names}
+    if len({len(arrays[name]) for name in names}) != 1 or len(splits) > 1:
+        shapes = quote({name: array.shape for name, array in arrays.items()}, 300)
+        raise InvalidInput(
+            "an .npz needs one array of pictures, [n, height, width(, channels)], or several that pair up row by "
+            f"row; save training and test pictures in files of their own: {shapes}"
+        )
+    stacks = {name: _channels_last(arrays.pop(name), name) for name in names}
+    for pixels in stacks.values():
+        reading.limits.check(
+            "max_pixels", math.prod(pixels.shape[1:3]), "the number of pixels in each picture"
+        )
+    return stacks
+
+
+def _as_stored(pixels: NDArray[Any], white: float) -> NDArray[Any]:
+    """8 bits, and no alpha."""
+    pixels = pixels if pixels.dtype == np.uint8 else images.to_bytes(pixels, white)
+    return np.stack([images.conform(each, None) for each in pixels]) if pixels.shape[3] in (2, 4) else pixels
 
 
 def _map(member: Member, reading: Reading) -> NDArray[Any]:

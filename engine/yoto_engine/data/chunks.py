@@ -45,7 +45,8 @@ class Reading:
     types: dict[str, ColumnType] = field(default_factory=dict)
     #: Columns that had no name, which are dropped if they turn out empty.
     unnamed: set[str] = field(default_factory=set)
-    image_shape: Shape | None = None
+    #: The typical shape of each column of pictures.
+    image_shapes: dict[str, Shape] = field(default_factory=dict)
 
     def name_columns(self, written: list[str]) -> list[str]:
         """Names that are present and differ by more than letter case."""

@@ -31,11 +31,12 @@ def given_types(names: list[str], reading: Reading) -> dict[str, ColumnType]:
     types = dict(reading.types)
     known = {label_key(name): name for name in names}
     for name, kind in reading.options.types.items():
-        if kind == "image" and "image" in known and reading.image_shape:
-            continue  # it chose the column of file names
-        if (column := known.get(label_key(name))) is None:
+        column = known.get(label_key(name))
+        if kind == "image" and (column in reading.image_shapes or "image" in reading.image_shapes):
+            continue  # it chose a folder, or a column of file names
+        if column is None:
             raise InvalidInput(f"types: the file has no column {quote(name)}; {suggest(name, names)}")
-        if kind == "image" or (column == "image" and reading.image_shape):
+        if kind == "image" or column in reading.image_shapes:
             raise InvalidInput(
                 f"types: {quote(name)} cannot be {kind}; pictures come in a zip, tar or folder"
             )

@@ -52,7 +52,7 @@ def _write(spool: Spool, plans: dict[str, Plan], path: Path, reading: Reading) -
         described = [
             _describe(plans[name], spool, tallies[name])
             if name in plans
-            else Column(name=name, type="image", distinct=spool.rows, image_shape=reading.image_shape)
+            else Column(name=name, type="image", distinct=spool.rows, image_shape=reading.image_shapes[name])
             for name in spool.names
         ]
         assert writer

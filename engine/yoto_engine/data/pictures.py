@@ -1,4 +1,4 @@
-"""Picture files as a table: alone, labelled by their folders, or joined to a table that names them."""
+"""Picture files as a table: alone, labelled or paired by their folders, or joined to a table that names them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,22 +12,35 @@ from yoto_engine.data.archives import Member, member_name
 from yoto_engine.data.cells import PADDING
 from yoto_engine.data.chunks import PICTURE_CHUNK_BYTES, Chunk, Reading
 from yoto_spec.datasets import label_key
-from yoto_spec.errors import InvalidInput, quote
+from yoto_spec.errors import InvalidInput, quote, suggest
 
-_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_SAMPLED_ROWS = 1000
+
+#: The pictures of each column, row by row.
+Columns = dict[str, list[Member]]
 
 
 def read_pictures(pictures: list[Member], reading: Reading) -> Iterator[Chunk]:
-    """The pictures, with a `label` if they lie in several class folders."""
-    folders = [[part for part in p.name.parent.parts if part.lower() not in _SPLITS] for p in pictures]
+    """The pictures, with a `label` if they lie in several class folders; or the folders that `types` pairs up."""
+    if len(asked := _asked(reading)) > 1:
+        paired = _pair_folders(pictures, asked, reading)
+        return _with_pictures(Chunk(np.arange(len(next(iter(paired.values())))) + 1, {}), paired, reading)
+    folders = [[part for part in p.name.parent.parts if part.lower() not in SPLITS] for p in pictures]
     distinct = sorted(set(map(tuple, folders)))
     start = _shared(distinct)
     end = _shared([parts[start:][::-1] for parts in distinct])
     columns = {}
     if len(distinct) > 1:
-        columns["label"] = pa.array(["/".join(parts[start : len(parts) - end]) for parts in folders])
+        labels = ["/".join(parts[start : len(parts) - end]) for parts in folders]
+        columns["label"] = pa.array(labels)
         reading.types["label"] = "category"
-    return _with_pictures(Chunk(np.arange(len(pictures)) + 1, columns), pictures, reading)
+        _note_likely_pairs(pictures, labels, reading)
+    return _with_pictures(Chunk(np.arange(len(pictures)) + 1, columns), {"image": pictures}, reading)
+
+
+def _asked(reading: Reading) -> list[str]:
+    return [name for name, kind in reading.options.types.items() if kind == "image"]
 
 
 def _shared(paths: list[tuple[str, ...]]) -> int:
@@ -35,70 +48,142 @@ def _shared(paths: list[tuple[str, ...]]) -> int:
     return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
 
 
-def join_pictures(pictures: list[Member], table: Chunk, reading: Reading) -> Iterator[Chunk] | None:
-    """The table with its column of file names turned into `image`; None if no column names the pictures."""
-    index: dict[str, list[Member]] = defaultdict(list)
-    for picture in pictures:
-        for name in (picture.name, picture.name.with_suffix("")):
-            for depth in range(len(name.parts)):
-                index["/".join(name.parts[depth:]).casefold()].append(picture)
+def _note_likely_pairs(pictures: list[Member], labels: list[str], reading: Reading) -> None:
+    """Classes with numbered files look just the same, so only the user can tell."""
+    stems = defaultdict(set)
+    for picture, label in zip(pictures, labels, strict=True):
+        stems[label].add(picture.name.stem)
+    if len(set(map(frozenset, stems.values()))) == 1:
+        reading.notes.append(
+            f"the folders {quote(list(stems), 100)} have the same file names and were read as classes; "
+            "if they hold pairs, give each folder the type image in `types`"
+        )
 
-    def find(cell: str) -> list[Member]:
+
+def _pair_folders(pictures: list[Member], folders: list[str], reading: Reading) -> Columns:
+    """Two pictures are a pair if their paths differ only in that folder and in their suffixes."""
+    found: dict[str, dict[str, Member]] = {label_key(folder): {} for folder in folders}
+    for picture in pictures:
+        parts = picture.name.with_suffix("").parts
+        for at in [at for at, part in enumerate(parts[:-1]) if label_key(part) in found][-1:]:
+            key = "/".join(parts[:at] + parts[at + 1 :])
+            if (first := found[label_key(parts[at])].setdefault(key, picture)) is not picture:
+                raise InvalidInput(
+                    f"{quote(str(first.name), 200)} and {quote(str(picture.name), 200)} have one partner; keep one"
+                )
+    keys = {key: picture for own in found.values() for key, picture in own.items()}
+    for folder in folders:
+        if not (own := found[label_key(folder)]):
+            known = sorted({part for picture in pictures for part in picture.name.parent.parts})
+            raise InvalidInput(
+                f"types: no folder of pictures is called {quote(folder)}; {suggest(folder, known)}"
+            )
+        if alone := [str(picture.name) for key, picture in keys.items() if key not in own]:
+            raise InvalidInput(
+                f"{quote(alone[0], 200)} has no partner of its name in {quote(folder)}; add one, or delete it"
+            )
+    if unused := len(pictures) - len(keys) * len(found):
+        reading.notes.append(f"skipped {unused} picture(s) outside the folders {quote(folders, 100)}")
+    names = reading.name_columns(folders)
+    return {name: [found[label_key(f)][key] for key in keys] for name, f in zip(names, folders, strict=True)}
+
+
+class _Index:
+    """Finds the pictures that a cell may mean: by path, file name or stem."""
+
+    def __init__(self, pictures: list[Member]):
+        self._by_ending: dict[str, list[Member]] = defaultdict(list)
+        for picture in pictures:
+            for name in (picture.name, picture.name.with_suffix("")):
+                for depth in range(len(name.parts)):
+                    self._by_ending["/".join(name.parts[depth:]).casefold()].append(picture)
+
+    def find(self, cell: str) -> list[Member]:
         parts = member_name(cell.strip(PADDING)).parts  # the table may hold paths of another machine
         keys = ("/".join(parts[depth:]).casefold() for depth in range(len(parts))[-32:])
-        return next((index[key] for key in keys if key in index), [])
+        return next((self._by_ending[key] for key in keys if key in self._by_ending), [])
 
-    def evidence(column: str) -> tuple[int, int]:
-        """Whole file names count before bare stems, which a label or a counter can match by chance."""
-        found = {cell for cell in table.columns[column][:1000].to_pylist() if find(cell)}
-        return sum(member_name(cell).suffix.lower() in images.SUFFIXES for cell in found), len(found)
+    def named_by(self, table: Chunk, column: str) -> list[Member]:
+        named = []
+        for row, cell in zip(table.rows, table.columns[column].to_pylist(), strict=True):
+            if len(found := self.find(cell)) != 1:
+                problem = (
+                    "several pictures; add its folder"
+                    if found
+                    else "no picture here; correct or delete the row"
+                )
+                raise InvalidInput(f"column {quote(column)}, row {row}: {quote(cell)} names {problem}")
+            named.append(found[0])
+        return named
 
-    asked = [label_key(name) for name, kind in reading.options.types.items() if kind == "image"]
-    scores = {name: evidence(name) for name in table.columns if not asked or label_key(name) in asked}
-    column = max(scores, key=scores.__getitem__, default="")
-    if not column or not (asked or scores[column][0] or 2 * scores[column][1] > min(len(table.rows), 1000)):
+
+def join_pictures(pictures: list[Member], table: Chunk, reading: Reading) -> Iterator[Chunk] | None:
+    """The table with its file names turned into pictures; None if no column has any. A lone column becomes `image`."""
+    index = _Index(pictures)
+    if not (columns := _naming_columns(table, index, reading)):
         return None
-    named = []
-    for row, cell in zip(table.rows, table.columns[column].to_pylist(), strict=True):
-        if len(found := find(cell)) != 1:
-            problem = (
-                "several pictures; add its folder" if found else "no picture here; correct or delete the row"
-            )
-            raise InvalidInput(f"column {quote(column)}, row {row}: {quote(cell)} names {problem}")
-        named.append(found[0])
-    if unused := len(pictures) - len({picture.name for picture in named}):
-        reading.notes.append(f"skipped {unused} picture(s) that column {quote(column)} does not name")
-    others = {name: array for name, array in table.columns.items() if name != column}
-    renamed = dict(zip(reading.name_columns(["image", *others])[1:], others.values(), strict=True))
-    return _with_pictures(Chunk(table.rows, renamed), named, reading)
+    named = [index.named_by(table, column) for column in columns]
+    if unused := len(pictures) - len({picture.name for column in named for picture in column}):
+        which = " or ".join(map(quote, columns))
+        reading.notes.append(f"skipped {unused} picture(s) that column {which} does not name")
+    others = {name: array for name, array in table.columns.items() if name not in columns}
+    names = reading.name_columns([*(columns if columns[1:] else ["image"]), *others])
+    renamed = dict(zip(names[len(columns) :], others.values(), strict=True))
+    return _with_pictures(Chunk(table.rows, renamed), dict(zip(names, named, strict=False)), reading)
 
 
-def _with_pictures(table: Chunk, pictures: list[Member], reading: Reading) -> Iterator[Chunk]:
-    columns = dict(table.columns)
+def _naming_columns(table: Chunk, index: _Index, reading: Reading) -> list[str]:
+    if asked := set(map(label_key, _asked(reading))):
+        return [name for name in table.columns if label_key(name) in asked]
+    rows = min(len(table.rows), _SAMPLED_ROWS)
+    scores: dict[str, tuple[int, int]] = {}
+    plain: dict[tuple[object, ...], str] = {}
+    for name, array in table.columns.items():
+        found = [(cell, named) for cell in array[:rows].to_pylist() if (named := index.find(cell))]
+        # Whole file names count before bare stems, which a label or a counter can match by chance.
+        whole = [
+            (cell, named) for cell, named in found if member_name(cell).suffix.lower() in images.SUFFIXES
+        ]
+        scores[name] = len(dict(whole)), len(dict(found))
+        if 2 * len(sure := tuple(named[0].name for _, named in whole if len(named) == 1)) > rows:
+            plain.setdefault(sure, name)  # a path and a file name of the same pictures are one column
+    if len(plain) > 1:
+        return list(plain.values())
+    best = max(scores, key=scores.__getitem__, default="")
+    return [best] if best and (scores[best][0] or 2 * scores[best][1] > rows) else []
+
+
+def _with_pictures(table: Chunk, pictures: Columns, reading: Reading) -> Iterator[Chunk]:
+    columns, rows = dict(table.columns), list(zip(*pictures.values(), strict=True))
     if reading.name_pictures:
-        columns.setdefault("file", pa.array([str(picture.name) for picture in pictures]))
-    reading.limits.check("max_unpacked_bytes", sum(p.size for p in pictures), "the size of the pictures")
+        columns.setdefault("file", pa.array([str(row[0].name) for row in rows]))
+    total = sum(picture.size for row in rows for picture in row)
+    reading.limits.check("max_unpacked_bytes", total, "the size of the pictures")
     shapes, held, size = [], [], 0
-    for end, picture in enumerate(pictures, 1):
-        try:
-            data = _content(picture, reading)
-            shapes.append(images.decode(data, None, reading.limits).shape)
-        except InvalidInput as error:
-            raise type(error)(f"{quote(str(picture.name), 200)}: {error}") from None
-        held.append(data)
-        if (size := size + len(data)) > PICTURE_CHUNK_BYTES or end == len(pictures):
+    for end, row in enumerate(rows, 1):
+        files, own_shapes = zip(*(_read(picture, reading) for picture in row), strict=True)
+        held.append(files)
+        shapes.append(own_shapes)
+        if (size := size + sum(map(len, files))) > PICTURE_CHUNK_BYTES or end == len(rows):
             part = slice(end - len(held), end)
-            beside = {name: array[part] for name, array in columns.items()}
-            yield Chunk(table.rows[part], {"image": pa.array(held, pa.binary()), **beside})
+            read = {
+                name: pa.array([each[at] for each in held], pa.binary()) for at, name in enumerate(pictures)
+            }
+            yield Chunk(table.rows[part], read | {name: array[part] for name, array in columns.items()})
             held, size = [], 0
-    heights, widths, channels = np.sort(shapes, axis=0).T.tolist()
-    reading.image_shape = heights[len(shapes) // 2], widths[len(shapes) // 2], channels[-1]
+    ranked = np.sort(shapes, axis=0).transpose(1, 2, 0).tolist()
+    for name, (heights, widths, channels) in zip(pictures, ranked, strict=True):
+        reading.image_shapes[name] = heights[len(rows) // 2], widths[len(rows) // 2], channels[-1]
 
 
-def _content(picture: Member, reading: Reading) -> bytes:
-    # No format takes more than 8 bytes a pixel, beside its metadata.
-    reading.limits.check(
-        "max_pixels", (picture.size - PICTURE_CHUNK_BYTES) // 8, "going by its size, the pixel count"
-    )
-    with picture.open() as file:
-        return bytes(file.read())
+def _read(picture: Member, reading: Reading) -> tuple[bytes, tuple[int, ...]]:
+    """A picture's file, and the shape that it decodes to."""
+    try:
+        # No format takes more than 8 bytes a pixel, beside its metadata.
+        fewest = (picture.size - PICTURE_CHUNK_BYTES) // 8
+        reading.limits.check("max_pixels", fewest, "going by its size, the pixel count")
+        with picture.open() as file:
+            data = bytes(file.read())
+        return data, images.decode(data, None, reading.limits).shape
+    except InvalidInput as error:
+        raise type(error)(f"{quote(str(picture.name), 200)}: {error}") from None

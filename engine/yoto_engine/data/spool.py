@@ -53,7 +53,7 @@ class Spool:
             if not self.surveys[name].filled:
                 del self.surveys[name], names[name]
         self.names = list(names)
-        if not reading.image_shape:
+        if not reading.image_shapes:
             _refuse_totals(chunk)
 
     def read(self, plans: dict[str, Plan]) -> Iterator[dict[str, pa.Array]]:

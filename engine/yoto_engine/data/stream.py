@@ -12,6 +12,7 @@ import pyarrow as pa
 from yoto_engine.data import cells, vectors
 from yoto_engine.data.chunks import Reading
 from yoto_engine.data.columns import Plan, plan_columns
+from yoto_engine.data.images import Shape
 from yoto_engine.data.spool import Spool
 from yoto_spec.datasets import Column, ColumnType, ReadOptions, label_key
 from yoto_spec.errors import InvalidInput, quote
@@ -41,6 +42,11 @@ def open_stream(
         reading = Reading(options, limits, Path(scratch), name_pictures=True)
         spool = Spool(source, source.name, reading)
         in_file = {label_key(name): name for name in spool.names}
+        pictures = [port.name for port in ports if port.type == "image"]
+        if len(pictures) == 1 and list(reading.image_shapes) == [
+            "image"
+        ]:  # loose pictures have no other name
+            in_file[label_key(pictures[0])] = "image"
         if missing := [port.name for port in ports if label_key(port.name) not in in_file]:
             raise InvalidInput(f"the file lacks the model's input column(s) {quote(missing, 300)}; add them")
         known = {in_file[label_key(port.name)]: port for port in ports}
@@ -59,17 +65,19 @@ def open_stream(
             for columns in spool.read(plans):
                 for start in range(0, len(columns[spool.names[0]]), size):
                     yield {
-                        names[name]: _values(array[start : start + size], types.get(name), reading)
+                        names[name]: _values(
+                            array[start : start + size], types.get(name), reading.image_shapes.get(name)
+                        )
                         for name, array in columns.items()
                     }
 
         yield Stream(spool.rows, list(names.values()), reading.notes, chunks())
 
 
-def _values(array: pa.Array, kind: ColumnType | None, reading: Reading) -> Any:
+def _values(array: pa.Array, kind: ColumnType | None, shape: Shape | None) -> Any:
     if pa.types.is_fixed_size_binary(array.type):
         data = bytearray().join(array.to_pylist())
-        return np.frombuffer(data, np.uint8).reshape(-1, *reading.image_shape or ())
+        return np.frombuffer(data, np.uint8).reshape(-1, *shape or ())
     if pa.types.is_dictionary(array.type):
         array = array.dictionary.take(array.indices)
     if kind == "number":

@@ -70,8 +70,14 @@ class Table:
 
     def picture(self, column: str, row: int) -> Pixels:
         """One picture at its own size, with one channel or three."""
-        [(_, array)] = self._take(column, [row])
-        return self._decode(column, array[0], None)
+        [(_, pixels)] = self.pictures(column, [row])
+        return pixels
+
+    def pictures(self, column: str, rows: Rows) -> Iterator[tuple[int, Pixels]]:
+        """The pictures of some rows at their own sizes, each with its place in `rows`, in the order of the file."""
+        for places, array in self._take(column, rows):
+            for place, picture in zip(places.tolist(), array, strict=True):
+                yield place, self._decode(column, picture, None)
 
     def cells(self, columns: list[str], rows: Rows) -> dict[str, list[Any]]:
         """Some rows as a request would carry them: None for a blank, dates as text and pictures as files."""

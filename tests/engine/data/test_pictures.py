@@ -158,7 +158,8 @@ def test_grey_arrays_over_many_row_groups(read):
         ({"x": PIXELS, "y": np.array([{}, {}, {}])}, "'y' is damaged or holds Python objects"),
         ({"x": PIXELS / 127.5 - 1}, "'x' runs from -"),
         ({"x": PIXELS, "y": np.arange(2)}, "'y' needs one label for each"),
-        ({"train": PIXELS, "test": PIXELS}, "exactly one array of pictures"),
+        ({"x_train": PIXELS, "x_test": PIXELS}, "training and test pictures in files of their own"),
+        ({"noisy": PIXELS, "clean": PIXELS[:2]}, "several that pair up row by row"),
     ],
 )
 def test_arrays_that_cannot_be_pictures(read, arrays, message):

@@ -1,0 +1,107 @@
+"""A user's module, losses and metrics behind the task protocol, wherever its examples come from."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from yoto_engine.own.conditioning import Conditioned
+from yoto_engine.sampling import Weights
+from yoto_engine.statistics import Scores, mean, share
+from yoto_engine.tasks.task import Batch, Blueprint, Config, Defaults, Task, count_rows
+from yoto_spec.errors import InvalidInput
+from yoto_spec.weights import WeightSpace
+
+#: From the module's output and the target to one value per example.
+Measure = Callable[[Any, Any], Tensor]
+
+
+@dataclass(frozen=True)
+class Objective:
+    losses: Mapping[str, Measure]
+    metrics: Mapping[str, Measure] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.losses, Mapping) or not self.losses:
+            raise InvalidInput("losses: give each a name, as in {'error': lambda output, target: ...}")
+        if shared := sorted(self.losses.keys() & self.metrics.keys()):
+            raise InvalidInput(
+                f"metrics.{shared[0]}: a loss has that name, and is measured anyway; rename it"
+            )
+
+
+class Network(Task[Config, Blueprint]):
+    def __init__(self, blueprint: Blueprint, space: WeightSpace, module: nn.Module, objective: Objective):
+        super().__init__(blueprint, space)
+        self.network = Conditioned(module, space, batch_axis=0)
+        if not any(parameter.requires_grad for parameter in self.parameters()):
+            raise InvalidInput("the module has no parameter to train; give it one that requires a gradient")
+        self._losses, self._metrics = (_own_copies(each) for each in (objective.losses, objective.metrics))
+
+    @abstractmethod
+    def pair(self, batch: Batch) -> tuple[Any, Any]:
+        """The module's input, which it is free to overwrite, and the target."""
+
+    def defaults(self, rows: int) -> Defaults:
+        return Defaults(steps=min(max(rows // 4, 1000), 5000), batch_size=64)
+
+    def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
+        losses = self._measure(self._losses, *self._outcome(batch, weights))
+        for term, loss in losses.items():
+            if self.training and torch.is_grad_enabled() and not loss.requires_grad:
+                raise InvalidInput(
+                    f"the loss {term} has no gradient, so its weight would do nothing; "
+                    "compute it from the output with torch, or make it a metric"
+                )
+        return losses
+
+    def scores(self, batch: Batch, weights: Weights) -> Scores:
+        outcome = self._outcome(batch, weights)
+        metrics = {}
+        for name, values in self._measure(self._metrics, *outcome).items():
+            if values.shape != (rows := count_rows(batch),):
+                raise InvalidInput(
+                    f"the metric {name} has shape {list(values.shape)} for {rows} examples; give one value each"
+                )
+            ones = torch.ones(rows, device=values.device)
+            metrics[name] = share(values, ones) if values.dtype == torch.bool else mean(values.float())
+        losses = self._measure(self._losses, *outcome)
+        for term, loss in losses.items():
+            _check_broadcast(term, self._losses[term], loss, *outcome)
+        return Scores({term: mean(loss) for term, loss in losses.items()}, metrics)
+
+    def _outcome(self, batch: Batch, weights: Weights) -> tuple[Any, Any]:
+        inputs, target = self.pair(batch)
+        return self.network(inputs, weights=weights), target
+
+    def _measure(self, measures: Mapping[str, Measure], output: Any, target: Any) -> dict[str, Tensor]:
+        for measure in measures.values():
+            if isinstance(measure, nn.Module):
+                measure.to(self.device)
+        return {name: torch.as_tensor(measure(output, target)) for name, measure in measures.items()}
+
+
+def _own_copies(measures: Mapping[str, Measure]) -> dict[str, Measure]:
+    """A loss that is a module, with pretrained features say, is neither trained nor stored with the model."""
+    return {
+        name: deepcopy(each).eval().requires_grad_(False) if isinstance(each, nn.Module) else each
+        for name, each in measures.items()
+    }
+
+
+def _check_broadcast(term: str, measure: Measure, loss: Tensor, output: Any, target: Any) -> None:
+    """`[n, 1]` less `[n]` is `[n, n]`, whose mean over an axis has the right shape and teaches only the average."""
+    if not (isinstance(output, Tensor) and isinstance(target, Tensor)):
+        return
+    shapes = {output.shape, target.shape}
+    if shapes == {(len(loss),), (len(loss), 1)} and len(loss) > 3:
+        alone = torch.cat([measure(output[part], target[part]) for part in (slice(2), slice(2, None))])
+        if not torch.allclose(alone, loss, rtol=1e-3, atol=1e-6, equal_nan=True):
+            raise InvalidInput(
+                f"the loss {term} compares each output with every target, as their shapes are "
+                f"{list(output.shape)} and {list(target.shape)}; use .squeeze(1) on the one with two axes"
+            )
