@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.routing import Route
 
+from yoto_service import web
 from yoto_service.api import assessment, datasets, jobs, models
 from yoto_service.api.base import base_app
 from yoto_service.api.context import Context
@@ -28,6 +29,7 @@ def api_app(context: Context) -> FastAPI:
     warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
     app = base_app(context.settings, context.core)
     app.state.context = context
+    app.include_router(web.router)
     app.include_router(datasets.router)
     for router in (jobs.router, models.router, assessment.router):
         app.include_router(router, dependencies=[Depends(_strict_json)])

@@ -1,0 +1,71 @@
+// Axes and scales in SVG, drawn at the size that they are shown at.
+
+import { fill, h, svg } from "./dom.js";
+import { number } from "./format.js";
+
+const CHARACTER_WIDTH = 6.6;
+
+/**
+ * `describe()` gives `{x, y, marks}`. An axis is `{values, title, label}`: what it must hold, its name, and how
+ * to write a tick. `marks(x, y)` gives the content, from two functions that turn values into pixels.
+ */
+export function chart(name, describe) {
+  const canvas = svg("svg", { role: "img", "aria-label": name });
+  const element = h("div", { class: "chart" }, canvas);
+  new ResizeObserver(draw).observe(element);
+
+  function draw() {
+    const { clientWidth: width, clientHeight: height } = element;
+    if (!width) return;
+    const { x: across, y: up, marks } = describe();
+    const bottom = height - (across.title ? 42 : 24);
+    const y = scale(up, bottom, 8, 50);
+    const left = (up.title ? 30 : 10) + CHARACTER_WIDTH * Math.max(...y.ticks.map(([, text]) => text.length));
+    const right = width - 14;
+    const x = scale(across, left, right, 85);
+    const text = (attributes, content) => svg("text", { "text-anchor": "middle", ...attributes }, content);
+    fill(
+      canvas,
+      y.ticks.map(([at, label]) => [
+        svg("line", { class: "grid", x1: left, x2: right, y1: at, y2: at }),
+        text({ x: left - 8, y: at + 4, "text-anchor": "end" }, label),
+      ]),
+      x.ticks.map(([at, label]) => [
+        svg("line", { class: "grid", x1: at, x2: at, y1: 8, y2: bottom }),
+        text({ x: at, y: bottom + 17 }, label),
+      ]),
+      text({ class: "title", x: (left + right) / 2, y: height - 4 }, across.title),
+      text({ class: "title", transform: `translate(12 ${bottom / 2}) rotate(-90)` }, up.title),
+      marks(x, y),
+    );
+  }
+
+  return { element, draw };
+}
+
+export function polyline(points, kind) {
+  return svg("polyline", { class: kind, points: points.join(" ") });
+}
+
+export function legend(...entries) {
+  const items = entries.filter(Boolean).map(([kind, text]) => h("li", null, h("i", { class: kind }), text));
+  return h("ul", { class: "legend" }, items);
+}
+
+function scale({ values, label = (value) => number(value, 6) }, start, end, spacing) {
+  const least = values.reduce((a, b) => Math.min(a, b), values[0] ?? 0);
+  const most = values.reduce((a, b) => Math.max(a, b), values[0] ?? 1);
+  const isFlat = most - least <= 1e-6 * Math.abs(most);
+  const margin = isFlat ? Math.abs(most) / 10 || 1 : (most - least) / 25;
+  const [low, high] = [least - margin, most + margin];
+  const pixel = (value) =>
+    start + (Math.min(Math.max(value, low), high) - low) * ((end - start) / (high - low));
+  const rough = (high - low) / Math.max(Math.abs(end - start) / spacing, 3);
+  const decade = 10 ** Math.floor(Math.log10(rough));
+  const step = decade * [1, 2, 5, 10].find((factor) => factor * decade >= 0.75 * rough);
+  pixel.ticks = [];
+  for (let index = Math.ceil(low / step); index * step <= high; index++) {
+    pixel.ticks.push([pixel(index * step), label(index * step || 0)]);
+  }
+  return pixel;
+}

@@ -1,0 +1,62 @@
+// Numbers and times as people read them.
+
+export function count(value, noun) {
+  const digits = value.toLocaleString("en");
+  return noun ? `${digits} ${noun}${value === 1 ? "" : "s"}` : digits;
+}
+
+export function number(value, digits = 4) {
+  const size = Math.abs(value);
+  if (size >= 1e9 || (size > 0 && size < 1e-4))
+    return String(Number(value.toPrecision(digits)).toExponential());
+  const precision =
+    size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
+  return value.toLocaleString("en", precision);
+}
+
+export function percent(share) {
+  return `${share > 0 && share < 0.005 ? "<1" : Math.round(100 * share)}%`;
+}
+
+/** A value and the ends of its interval, with no more digits than the interval's width supports. */
+export function measured({ value, low, high }) {
+  const width = high - low;
+  if (!(width > 1e-6 && width < 1e9)) return [value, low, high].map((each) => number(each));
+  const decimals = Math.max(1 - Math.floor(Math.log10(width)), 0);
+  const precision = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
+  return [value, low, high].map((each) => each.toLocaleString("en", precision));
+}
+
+export function bytes(size) {
+  const power = Math.min(Math.floor(Math.log10(size || 1) / 3), 3);
+  return `${number(size / 1000 ** power, 3)} ${["bytes", "kB", "MB", "GB"][power]}`;
+}
+
+export function duration(seconds) {
+  const minutes = Math.round(seconds / 60);
+  if (seconds < 90) return `${Math.ceil(seconds)} s`;
+  return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+export function moment(text) {
+  return new Date(text).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}
+
+export function weightsText(weights) {
+  return Object.entries(weights)
+    .map(([term, weight]) => `${term} ${number(weight)}`)
+    .join(", ");
+}
+
+/** JSON on one line where that fits, and otherwise a line for each member. `atom` writes the other values. */
+export function layout(value, atom = JSON.stringify, indent = "", width = 76) {
+  if (value === null || typeof value !== "object") return atom(value);
+  const inner = `${indent}  `;
+  const [open, close] = Array.isArray(value) ? "[]" : "{}";
+  const members = Object.entries(value)
+    .filter(([, each]) => each !== undefined)
+    .map(([key, each]) => (Array.isArray(value) ? "" : `${atom(key)}: `) + layout(each, atom, inner, width));
+  const line = open + members.join(", ") + close;
+  if (!line.includes("\n") && indent.length + line.length <= width) return line;
+  return `${open}\n${inner}${members.join(`,\n${inner}`)}\n${indent}${close}`;
+}
