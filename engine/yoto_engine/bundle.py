@@ -10,6 +10,7 @@ from yoto_engine.ports import Array
 from yoto_engine.runtimes import graph_file
 from yoto_engine.sampling import survey
 from yoto_engine.tasks.installed import find_task
+from yoto_engine.tasks.procedural import ProceduralTask, passes
 from yoto_engine.tasks.task import Task
 from yoto_spec.fronts import Front
 from yoto_spec.jobs import JobSpec
@@ -31,7 +32,7 @@ def assemble(
     try:
         exported = {
             name: graphs.export(task, name, graphs.example_call(task, name, example, points), parameters)
-            for name in task.operations
+            for name in passes(task)
         }
     except Exception as error:  # the exporter fails in many ways, and torch can serve the model in every case
         exported = {}
@@ -51,6 +52,7 @@ def assemble(
         notes=notes,
         front=front,
         blueprint=task.blueprint.model_dump(mode="json"),
+        procedural=isinstance(task, ProceduralTask),
         graphs={name: used for name, (_, used) in exported.items()},
         files=Bundle.checksums(files),
     )

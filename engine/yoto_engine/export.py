@@ -1,11 +1,12 @@
 """A model as one ONNX file that runs without this project.
 
-It takes each input by name, as a request does, and gives the same outputs, with two differences: a date is a number
-of days since 1970, and a category must be spelt as the model's labels are, or empty for a blank.
+It takes each input by name, as a request does, and gives the same outputs, with two differences: a date is a
+number of days since 1970, and a category must be spelt as the model's labels are, or empty for a blank.
 """
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -28,16 +29,19 @@ def export_onnx(bundle: Bundle, operation: str | None, weights: Mapping[str, flo
     if name not in manifest.operations:
         raise InvalidInput(f"operation: the model has no {quote(name)}; {suggest(name, manifest.operations)}")
     if name not in manifest.graphs:
-        raise InvalidInput(
-            f"operation: {name} has no ONNX form, and runs only in yoto-serve; see the model's notes"
-        )
+        cause = "it is more than a network" if manifest.procedural else "see the model's notes"
+        raise InvalidInput(f"operation: {name} has no ONNX form, and runs only in yoto-serve; {cause}")
     task, space = restore(bundle), manifest.space
     fixed = {term: weight for term, weight in space.middle.items() if term not in space.ranges}
     if weights is not None:
         fixed = {term: float(np.asarray(weight).item()) for term, weight in space.resolve(weights).items()}
         task.fold(Weights.repeat(space, fixed, 1, task.device))
     ports = manifest.operations[name]
-    free = {f"weights.{term}": np.float32([space.middle[term]]) for term in space.terms if term not in fixed}
+    free = {
+        f"weights.{term}": np.full(1, space.middle[term], np.float32)
+        for term in space.terms
+        if term not in fixed
+    }
     example = {port.name: _placeholder(port) for port in ports.inputs} | free
     # An output may be called what an input is, as `image` is, which one ONNX graph does not allow.
     outputs = [f"output.{port.name}" if port.name in example else port.name for port in ports.outputs]
@@ -87,7 +91,7 @@ def _name_ports(graph: onnx.GraphProto, ports: Operation, inputs: list[str], out
             labels = {"": math.nan} | {
                 str(label): float(index) for index, label in enumerate(port.labels or ())
             }
-            table = {
+            table: dict[str, Any] = {
                 "keys_strings": list(labels),
                 "values_floats": list(labels.values()),
                 "default_float": UNSEEN,

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from yoto_engine.ports import COLUMNS, Array, is_column
 from yoto_engine.runtimes import WEIGHTS, OnnxFunction
 from yoto_engine.sampling import Weights
+from yoto_engine.tasks.procedural import passes
 from yoto_engine.tasks.task import Task
 from yoto_spec.models import Port
 
@@ -22,13 +23,13 @@ SOME_SIZE = 48
 
 
 class OperationModule(nn.Module):
-    """One operation as a function of plain tensors: its inputs in order and then λ, to its outputs in order."""
+    """One operation as a function of plain tensors: from its inputs in order and then λ, to its outputs."""
 
     def __init__(self, task: Task[Any, Any], operation: str):
         super().__init__()
         self.task = task.eval()
         self.operation = operation
-        self.ports = ports = task.operations[operation]
+        self.ports = ports = passes(task)[operation]
         self.inputs = [COLUMNS] * any(map(is_column, ports.inputs))
         self.inputs += [port.name for port in ports.inputs if not is_column(port)]
         self.outputs = [port.name for port in ports.outputs]
@@ -50,7 +51,7 @@ def trace(
 ) -> onnx.ModelProto:
     """The ONNX form of a module, for any number of rows and for every size that its input `ports` allow.
 
-    Unless it is `standalone`, its parameters keep their names and values, and simplifying it is left to the runtime.
+    Unless it is `standalone`, its parameters keep their names and values, and the runtime simplifies it.
     """
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     tensors = tuple(torch.tensor(array[[0, 0, 0]]) for array in example.values())
@@ -86,7 +87,7 @@ def export(
 ) -> tuple[bytes, list[str]]:
     """An operation's graph without its parameters, and the names of those that it uses.
 
-    Raises if the graph's answers on `example`, as a batch and as one smaller row alone, are not the network's.
+    Raises if the graph's answers on `example`, as a batch and as one smaller row, are not the network's.
     """
     module = OperationModule(task, operation)
     model = trace(module, example, module.ports.inputs)
@@ -145,7 +146,7 @@ def example_call(
     """Real inputs where the data has them and noise elsewhere, with the λ of `points` in turn."""
     rows = len(next(iter(inputs.values())))
     shapes = {
-        port.name: [size or SOME_SIZE for size in port.shape] for port in task.operations[operation].inputs
+        port.name: [size or SOME_SIZE for size in port.shape] for port in passes(task)[operation].inputs
     }
     noise = np.random.default_rng(0)
     arrays = {

@@ -1,14 +1,16 @@
 """Values to arrays and back, as a model's ports describe them.
 
 A network takes all its numbers, dates and categories as one float64 matrix under the key `COLUMNS`, where a
-blank is NaN and a category is its index among the port's labels, or `UNSEEN`. Every other input is an array of
-its own. Where its rows may differ in size, that is an array of objects, one for each row.
+blank is NaN and a category is its index among the port's labels, or `UNSEEN`. Every other input is an array
+of its own. Where its rows may differ in size, that is an array of objects, one for each row.
 """
 
 import base64
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
@@ -17,7 +19,7 @@ from numpy.typing import NDArray
 
 from yoto_engine.data import cells, images
 from yoto_spec.datasets import Label, label_key
-from yoto_spec.errors import InvalidInput, quote
+from yoto_spec.errors import InvalidInput, TooLarge, quote
 from yoto_spec.limits import Limits
 from yoto_spec.models import Port
 
@@ -35,6 +37,16 @@ _FEW_ROWS = 16
 
 def is_column(port: Port) -> bool:
     return port.type in ("number", "date", "category")
+
+
+@contextmanager
+def blaming(port: str, row: int) -> Iterator[None]:
+    """Name one row of one input in any refusal from inside."""
+    try:
+        yield
+    except InvalidInput as error:
+        kind = TooLarge if isinstance(error, TooLarge) else InvalidInput
+        raise kind(f"inputs.{port}[{row}]: {error}") from None
 
 
 class Vocabulary:
@@ -75,6 +87,7 @@ class Encoder:
 
     def __init__(self, ports: Sequence[Port], limits: Limits):
         self._names = [port.name for port in ports]
+        self._optional = [port.name for port in ports if port.optional]
         self._columns = [(port, _cell_reader(port)) for port in ports if is_column(port)]
         self._others = [port for port in ports if not is_column(port)]
         self._limits = limits
@@ -82,6 +95,8 @@ class Encoder:
     def encode(self, inputs: Inputs) -> Encoded:
         given = self._gather(inputs)
         encoded = Encoded(self._count_rows(given))
+        for name in self._optional:
+            given.setdefault(name, [None] * encoded.rows)
         if self._columns:
             encoded.arrays[COLUMNS] = self._matrix(given, encoded)
         for port in self._others:
@@ -89,6 +104,8 @@ class Encoder:
             if port.type == "image":
                 encoded.as_pixels = isinstance(values, np.ndarray) and values.dtype.kind in "uif"
                 encoded.arrays[port.name] = self._pictures(port, values, encoded.as_pixels)
+            elif port.type == "bytes":
+                encoded.arrays[port.name] = _files(port, values)
             else:
                 encoded.arrays[port.name] = _tensor(port, values)
         return encoded
@@ -102,7 +119,7 @@ class Encoder:
             )
         self._limits.check("max_rows", len(inputs), "the number of rows in inputs")
         rows = [self._pick(row, f"inputs[{index}]") for index, row in enumerate(inputs)]
-        return {name: [row[name] for row in rows] for name in self._names}
+        return {name: [row.get(name) for row in rows] for name in self._names}
 
     def _pick(self, given: Mapping[str, Any], where: str) -> dict[str, Any]:
         try:
@@ -110,7 +127,11 @@ class Encoder:
         except KeyError:
             spelt = {label_key(name): name for name in given}
         found = {name: name if name in given else spelt.get(label_key(name)) for name in self._names}
-        if missing := [name for name, key in found.items() if key is None]:
+        for name in self._optional:
+            # Other keys are passed over, but a misspelt option would go unmet without a word.
+            if found[name] is None and (close := get_close_matches(name, map(str, spelt), 1, cutoff=0.8)):
+                raise InvalidInput(f"{where}: there is no input {quote(close[0])}; did you mean {name!r}?")
+        if missing := [name for name, key in found.items() if key is None and name not in self._optional]:
             others = f", and so are {', '.join(missing[1:10])}" if missing[1:] else ""
             raise InvalidInput(
                 f"{where}.{missing[0]} is missing{others}; send every input, with null for a blank"
@@ -144,7 +165,7 @@ class Encoder:
                 (matrix == UNSEEN).sum(0).tolist(),
                 strict=True,
             ):
-                if blanks:
+                if blanks and not port.optional:
                     encoded.blanks[port.name] = blanks
                 if unseen and port.type == "category":
                     encoded.unseen[port.name] = unseen
@@ -162,14 +183,12 @@ class Encoder:
         pictures = np.empty((len(values), *shape), np.uint8) if shape else np.empty(len(values), object)
         pixels = 0
         for row, value in enumerate(values):
-            try:
+            with blaming(port.name, row):
                 picture = (
                     images.conform(value, shape)
                     if as_pixels
                     else images.decode(_file(value), shape, self._limits)
                 )
-            except InvalidInput as error:
-                raise type(error)(f"inputs.{port.name}[{row}]: {error}") from None
             rows, columns, own_channels = picture.shape
             self._limits.check("max_pixels", pixels := pixels + rows * columns, what)
             pictures[row] = images.conform(picture, (rows, columns, channels or own_channels))
@@ -217,7 +236,15 @@ def _file(value: object) -> bytes:
             return base64.b64decode(value, validate=True)
     except ValueError:
         pass
-    raise InvalidInput(f"{quote(value)} is not an image; send the bytes of its file, as base64 in JSON")
+    raise InvalidInput(f"{quote(value)} is not a file; send the bytes of one, as base64 in JSON")
+
+
+def _files(port: Port, values: Values) -> Array:
+    files = np.empty(len(values), object)
+    for row, value in enumerate(values):
+        with blaming(port.name, row):
+            files[row] = _file(value)
+    return files
 
 
 def _tensor(port: Port, values: Values) -> Array:

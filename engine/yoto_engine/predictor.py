@@ -1,6 +1,6 @@
 """A trained model, ready for requests. Every way of asking for a prediction ends here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from types import MappingProxyType
@@ -11,7 +11,7 @@ import numpy as np
 from yoto_engine.data.images import encode_png
 from yoto_engine.devices import choose_device
 from yoto_engine.ports import Array, Encoder, Inputs, Output, decoder
-from yoto_engine.runtimes import WEIGHTS, onnx_functions, torch_functions
+from yoto_engine.runtimes import WEIGHTS, Function, onnx_functions, torch_functions
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.jobs import Device
 from yoto_spec.limits import Limits
@@ -39,6 +39,11 @@ class Call:
     as_pixels: bool
 
 
+#: An operation as Python code. It answers one call or raises `InvalidInput`, and where it settles on another
+#: λ than the call's, it puts that in the call's `weights`.
+Procedure = Callable[[Call], Outputs]
+
+
 class Predictor:
     def __init__(
         self, bundle: Bundle, *, device: Device = "cpu", threads: int = 1, limits: Limits | None = None
@@ -62,9 +67,11 @@ class Predictor:
             name: sum(int(np.prod(port.shape)) for port in (*each.inputs, *each.outputs)) or 1
             for name, each in manifest.operations.items()
         }
-        self._row_by_row = {
-            name for name, each in manifest.operations.items() if any(port.any_size for port in each.inputs)
-        }
+        self._procedures: Mapping[str, Procedure] = (
+            _procedures(bundle, self._functions, self._limits)
+            if manifest.procedural
+            else {name: self._run_rows for name, each in manifest.operations.items() if each.any_size}
+        )
 
     def predict(self, inputs: Inputs, weights: Given = _NO_WEIGHTS, operation: str | None = None) -> Outputs:
         (outputs,) = self.run([self.prepare(inputs, weights, operation)])
@@ -79,7 +86,7 @@ class Predictor:
         operation: str | None = None,
         defaults: Mapping[str, float] | None = None,
     ) -> Call:
-        """Check a request and convert it for the network. `defaults` stands in for the terms that it omits."""
+        """Check a request and convert it for the network. `defaults` stands in for the terms it omits."""
         operation = operation or self._default
         if operation not in self._encoders:
             raise InvalidInput(
@@ -101,17 +108,17 @@ class Predictor:
 
     def run(self, calls: Sequence[Call]) -> list[Outputs | InvalidInput]:
         """Answer calls to one operation, at any mix of λ, as one batch where their rows are of one size."""
-        if calls[0].operation in self._row_by_row:
-            return [self._run_rows(call) for call in calls]
+        if procedure := self._procedures.get(calls[0].operation):
+            return [_attempt(procedure, call) for call in calls]
         return self._run_batch(calls)
 
-    def _run_rows(self, call: Call) -> Outputs | InvalidInput:
+    def _run_rows(self, call: Call) -> Outputs:
         answers = []
         for row in range(call.rows):
             arrays = {key: np.asarray(array[row])[None] for key, array in call.arrays.items()}
             (answer,) = self._run_batch([replace(call, rows=1, arrays=arrays)])
             if isinstance(answer, InvalidInput):
-                return answer
+                raise answer
             answers.append(answer)
         return {name: _join([answer[name] for answer in answers]) for name in answers[0]}
 
@@ -155,6 +162,22 @@ class Predictor:
             for at in range(0, rows, most)
         ]
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+
+def _procedures(bundle: Bundle, stages: Mapping[str, Function], limits: Limits) -> Mapping[str, Procedure]:
+    from yoto_engine.tasks.installed import find_task
+    from yoto_engine.tasks.procedural import ProceduralTask  # only such a model needs torch in order to serve
+
+    kind = find_task(bundle.manifest.task, needed=bundle.manifest.package).load()
+    assert issubclass(kind, ProceduralTask)
+    return kind.procedures(bundle, stages, limits)
+
+
+def _attempt(procedure: Procedure, call: Call) -> Outputs | InvalidInput:
+    try:
+        return procedure(call)
+    except InvalidInput as error:
+        return error
 
 
 def _join(parts: list[Any]) -> Any:

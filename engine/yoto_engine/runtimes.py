@@ -9,7 +9,7 @@ from yoto_spec.models import Bundle
 
 WEIGHTS = "weights"
 
-#: One operation of a network: its input arrays, λ under `WEIGHTS` among them, to its outputs in port order.
+#: One pass through a network: its inputs, λ under `WEIGHTS` among them, to its outputs in port order.
 Function = Callable[[Mapping[str, Array]], list[Array]]
 
 
@@ -55,6 +55,7 @@ def onnx_functions(bundle: Bundle, threads: int) -> dict[str, Function]:
 def torch_functions(bundle: Bundle, device: str) -> dict[str, Function]:
     from yoto_engine.bundle import restore
     from yoto_engine.graphs import OperationModule
+    from yoto_engine.tasks.procedural import passes
 
     task = restore(bundle).to(device)
-    return {operation: OperationModule(task, operation).on_arrays for operation in task.operations}
+    return {operation: OperationModule(task, operation).on_arrays for operation in passes(task)}

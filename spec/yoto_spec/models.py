@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal, Self
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from yoto_spec.datasets import Decimal, Label
 from yoto_spec.errors import Unreadable
@@ -14,7 +14,7 @@ from yoto_spec.jobs import JobSpec
 from yoto_spec.schema import Record, Stored
 from yoto_spec.weights import WeightSpace
 
-PortType = Literal["number", "category", "date", "image", "tensor"]
+PortType = Literal["number", "category", "date", "image", "tensor", "bytes"]
 
 
 class Port(Record):
@@ -30,6 +30,8 @@ class Port(Record):
     date_order: Literal["dmy", "mdy"] | None = None
     #: A typical value of an input, for forms and sample calls.
     example: Label | None = None
+    #: A request may leave this number, date or category out, which is the same as a blank in every row.
+    optional: bool = Field(default=False, exclude_if=lambda optional: not optional)
 
     @property
     def any_size(self) -> bool:
@@ -39,6 +41,11 @@ class Port(Record):
 class Operation(Record):
     inputs: list[Port]
     outputs: list[Port]
+
+    @property
+    def any_size(self) -> bool:
+        """Whether the number of rows says nothing about the work that a call takes."""
+        return any(port.any_size for port in (*self.inputs, *self.outputs))
 
 
 class Size(Record):
@@ -69,10 +76,17 @@ class Manifest(Card, Stored):
     front: Front
     #: What the task needs in order to build its network again, without the data.
     blueprint: JsonValue
-    #: For each operation that was exported, the parameters that its ONNX graph refers to.
+    #: The operations are procedures in the task's code, and the graphs are stages that those call.
+    procedural: bool = False
+    #: For each operation or stage that was exported, the parameters that its ONNX graph refers to.
     graphs: dict[str, list[str]]
     #: The SHA-256 of each file.
     files: dict[str, str]
+
+    @property
+    def content_hash(self) -> str:
+        """Sixteen hex digits that name the model's files, under whatever name and version they are kept."""
+        return sha256("".join(sorted(self.files.values())).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

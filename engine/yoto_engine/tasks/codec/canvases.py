@@ -1,0 +1,50 @@
+"""Photographs of mixed sizes as one tensor, and random crops of that. Nothing is ever resampled."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from yoto_engine.data.images import Pixels
+from yoto_engine.rows import Rows
+from yoto_engine.tasks.codec.tiles import CELL
+
+_LONGEST_SIDE = 1024
+# Canvases shrink, though not below the crop, to keep a training set within this many pixels.
+_ALL_PIXELS = 2**29
+
+
+def canvas_size(typical: tuple[int, int], rows: int, crop: int) -> tuple[int, int]:
+    """Whole cells, lying on the long side, about as large as the typical picture."""
+    most = min(max(math.isqrt(_ALL_PIXELS // rows), crop), _LONGEST_SIDE)
+    height, width = (max(min(side, most) // CELL, 1) * CELL for side in sorted(typical))
+    return height, width
+
+
+def canvases(rows: Rows, column: str, size: tuple[int, int]) -> Pixels:
+    """The middle of each picture, mirrored outwards if too small, and laid on its side if upright."""
+    pixels = np.empty((len(rows), *size, 3), np.uint8)
+    for canvas, row in zip(pixels, rows.index.tolist(), strict=True):
+        picture = rows.table.picture(rows.column(column).name, row)
+        if picture.shape[0] > picture.shape[1]:
+            picture = picture.swapaxes(0, 1)
+        top, left = (max(own - side, 0) // 2 for own, side in zip(picture.shape, size, strict=False))
+        picture = picture[top : top + size[0], left : left + size[1]]
+        short = [(0, side - own) for own, side in zip(picture.shape, size, strict=False)]
+        canvas[:] = np.pad(picture, [*short, (0, 0)], mode="symmetric")
+    return pixels
+
+
+def random_crops(pixels: Tensor, crop: int) -> Tensor:
+    """Each at its own place, and mirrored half the time. It is all drawn on the device."""
+    count, height, width, _ = pixels.shape
+
+    def run(side: int) -> Tensor:
+        length = min(crop, side)
+        starts = torch.randint(side - length + 1, (count, 1), device=pixels.device)
+        return starts + torch.arange(length, device=pixels.device)
+
+    down, across = run(height), run(width)
+    across = torch.where(torch.rand(count, 1, device=pixels.device) < 0.5, across, across.flip(1))
+    return pixels[torch.arange(count, device=pixels.device)[:, None, None], down[:, :, None], across[:, None]]

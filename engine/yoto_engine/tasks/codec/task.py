@@ -1,0 +1,151 @@
+"""The codec as a task: its networks, and the bits and the error that they give a picture."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from yoto_engine.convolutions import to_unit
+from yoto_engine.film import Conditioner
+from yoto_engine.ports import Array
+from yoto_engine.predictor import Procedure
+from yoto_engine.rows import Rows
+from yoto_engine.runtimes import Function
+from yoto_engine.sampling import Weights
+from yoto_engine.statistics import Scores, mean
+from yoto_engine.tasks.codec.canvases import canvas_size, canvases, random_crops
+from yoto_engine.tasks.codec.coder import Coder
+from yoto_engine.tasks.codec.entropy import DEAD_ZONE, logistic_tables
+from yoto_engine.tasks.codec.hyperprior import Prior, Summariser, as_if, cost
+from yoto_engine.tasks.codec.integers import KNOTS
+from yoto_engine.tasks.codec.operations import OPERATIONS, compress, decompress
+from yoto_engine.tasks.codec.tiles import CELL
+from yoto_engine.tasks.codec.transforms import Setting, Transforms
+from yoto_engine.tasks.procedural import ProceduralTask
+from yoto_engine.tasks.task import Batch, Defaults
+from yoto_spec.errors import InvalidInput
+from yoto_spec.limits import Limits
+from yoto_spec.models import Bundle, Operation, Port
+from yoto_spec.schema import Record
+from yoto_spec.tasks import CodecConfig
+from yoto_spec.weights import WeightSpace
+
+
+class CodecBlueprint(Record):
+    column: str
+    canvas: tuple[int, int]
+    crop: int
+    width: int
+    depth: int
+    latent: int
+
+
+class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
+    config_type = CodecConfig
+    blueprint_type = CodecBlueprint
+    operations = OPERATIONS
+    replayable = True
+    most_held_out = (16, 48)
+
+    @classmethod
+    def draft(cls, config: CodecConfig, training: Rows) -> CodecBlueprint:
+        (column,) = config.columns(training.table.profile)
+        assert column.image_shape is not None
+        canvas = canvas_size(column.image_shape[:2], len(training), config.crop)
+        return CodecBlueprint(column=column.name, canvas=canvas, **config.model_dump(exclude={"kind"}))
+
+    def __init__(self, blueprint: CodecBlueprint, space: WeightSpace):
+        super().__init__(blueprint, space)
+        _check_weights(space)
+        latent, width, summary = blueprint.latent, blueprint.width, blueprint.width // 2
+        self.conditioner = Conditioner(space.ranges, damping=0.1)
+        self.transforms = Transforms(latent, width, blueprint.depth, self.conditioner)
+        self.summariser = Summariser(latent, summary, width, self.conditioner)
+        self.prior = Prior(latent, summary, width, self.conditioner)
+        self.register_buffer("tables", torch.from_numpy(logistic_tables()))
+        latents, summaries, pictures = (
+            Port(name=name, type="tensor", shape=(0, 0, channels))
+            for name, channels in {"latent": latent, "summary": summary, "picture": 3}.items()
+        )
+        image = Port(name="image", type="image", shape=(0, 0, 3))
+        self.stages = {
+            "analyse": Operation(inputs=[image], outputs=[latents, summaries]),
+            "synthesise": Operation(inputs=[latents], outputs=[pictures]),
+        }
+
+    @classmethod
+    def procedures(
+        cls, bundle: Bundle, stages: Mapping[str, Function], limits: Limits
+    ) -> dict[str, Procedure]:
+        coder = Coder(bundle, stages, CodecBlueprint.model_validate(bundle.manifest.blueprint).depth)
+        return {
+            "compress": partial(compress, coder, limits),
+            "decompress": partial(decompress, coder, limits),
+        }
+
+    def defaults(self, rows: int) -> Defaults:
+        # Adam moves every weight alike, so a layer's output moves in proportion to its width.
+        lr = 4e-3 * min(64 / self.blueprint.width, 1)
+        return Defaults(
+            steps=6000, batch_size=4, lr=lr, validations=4, opening=(0.0, 0.1), front_points=10, chunk=4
+        )
+
+    def examples(self, rows: Rows) -> Batch:
+        return {"image": torch.from_numpy(canvases(rows, self.blueprint.column, self.blueprint.canvas))}
+
+    def sample_inputs(self, rows: Rows) -> dict[str, Array]:
+        return {"image": canvases(rows[:2], self.blueprint.column, (4 * CELL, 5 * CELL))}
+
+    def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
+        """On a random crop in training, and otherwise on the whole canvas."""
+        pixels = random_crops(batch["image"], self.blueprint.crop) if self.training else batch["image"]
+        pictures, setting = to_unit(pixels), self._setting(weights)
+        latent = self.transforms.analyse(pictures, setting)
+        summary = self.summariser(latent, setting)
+        symbols = summary.round()
+        centre, log_scale, summary_log_scale = self.prior(as_if(summary, symbols), setting)
+        surprise = latent - centre
+        sent = (surprise - DEAD_ZONE * surprise.sign()).round()
+        bits = cost(summary, symbols, summary_log_scale, self.training)
+        bits = bits + cost(surprise, sent, log_scale, self.training)
+        copies = self.transforms.synthesise(centre + as_if(surprise, sent), setting)
+        error = (copies if self.training else copies.clamp(0, 1)) - pictures
+        return {
+            "rate": bits / pixels.shape[1:3].numel(),
+            "distortion": 255**2 * error.square().mean((1, 2, 3)),
+        }
+
+    def scores(self, batch: Batch, weights: Weights) -> Scores:
+        losses = self.losses(batch, weights)
+        psnr = -10 * (losses["distortion"] / 255**2).clamp_min(1e-10).log10()
+        metrics = {"bpp": mean(losses["rate"]), "psnr": mean(psnr)}
+        return Scores({name: mean(loss) for name, loss in losses.items()}, metrics)
+
+    def calibrate(self, validation: Iterable[Batch]) -> None:
+        positions = torch.linspace(-1, 1, KNOTS, device=self.device)[:, None]
+        self.prior.tabulate(
+            self._setting(Weights.at(self.space, positions.expand(-1, len(self.space.ranges))))
+        )
+
+    def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
+        setting = self._setting(weights)
+        if operation == "analyse":
+            latent = self.transforms.analyse(to_unit(inputs["image"]), setting)
+            outputs = {"latent": latent, "summary": self.summariser(latent, setting)}
+        else:
+            outputs = {"picture": self.transforms.synthesise(inputs["latent"].permute(0, 3, 1, 2), setting)}
+        return {name: output.permute(0, 2, 3, 1) for name, output in outputs.items()}
+
+    def _setting(self, weights: Weights) -> Setting:
+        return self.transforms.setting(weights, self.conditioner(weights))
+
+
+def _check_weights(space: WeightSpace) -> None:
+    if len(space.ranges) > 1:
+        raise InvalidInput(
+            "weights: only the ratio of rate and distortion matters; fix one of them to a number"
+        )
+    for term, weight in space.at([0] * len(space.ranges)).items():
+        if not weight:
+            raise InvalidInput(f"weights.{term} reaches 0, where a codec has no trade-off to make; raise it")
