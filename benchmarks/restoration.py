@@ -1,4 +1,4 @@
-"""The example's U-Net on noisy Fashion-MNIST: one conditioned model against fixed ones, over two ranged weights.
+"""The example's U-Net on noisy Fashion-MNIST: one conditioned model against a fixed one at five weights.
 
 It needs the example: pip install ./examples/restoration
 """

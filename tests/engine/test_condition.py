@@ -17,7 +17,7 @@ RANGES = {"a": (0.1, 10), "b": 1}
 
 
 class SequenceFirst(nn.Module):
-    """Its sequences are four long, as the batches are, and its layers keep the examples in every which way."""
+    """Its sequences are as long as the batches, and each layer lays the examples out differently."""
 
     def __init__(self):
         super().__init__()
@@ -110,6 +110,21 @@ def test_the_first_call_leaves_modes_and_statistics_as_one_call_would():
     assert_close(network(inputs), module(inputs))
     assert_close(network.module[1].running_mean, module[1].running_mean)
     assert [layer.training for layer in network.module] == [True, True, False]
+
+
+def test_it_follows_the_modules_precision():
+    inputs = torch.randn(2, 3).double()
+    for network in (condition(nn.Linear(3, 3), RANGES).double(), condition(nn.Linear(3, 3).double(), RANGES)):
+        assert {network(inputs, weights=each).dtype for each in (None, network.draw(2))} == {torch.float64}
+
+
+def test_a_layer_that_gives_several_tensors_is_passed_over():
+    class Twice(nn.Linear):
+        def forward(self, x):
+            return super().forward(x), x
+
+    module = nn.Sequential(nn.Linear(3, 3), Twice(3, 3))
+    assert_close(condition(module, RANGES)(torch.eye(3)), module(torch.eye(3)))
 
 
 def test_a_copy_stands_alone():

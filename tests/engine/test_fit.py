@@ -154,6 +154,15 @@ def test_fixed_weights_give_an_ordinary_network_and_settings_apply():
 FLAT = TensorDataset(X[:100], Y[:100, 0])
 
 
+def test_sound_losses_on_flat_targets_pass_for_no_broadcast():
+    losses = {
+        "error": lambda out, y: (out.squeeze(1) - y).square(),
+        "spread": lambda out, _: (out - out.mean()).square()[:, 0],
+        "ranking": lambda out, y: ((out.T - out) * (y[:, None] - y).sign()).relu().mean(1),
+    }
+    assert quick(losses=losses, train=FLAT, weights={"spread": (0.1, 1)}).front.points
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -161,6 +170,7 @@ FLAT = TensorDataset(X[:100], Y[:100, 0])
         ({"losses": {"under": lambda out, y: 1.0}}, "loss under has shape \\[\\]"),
         ({"losses": {"under": lambda out, y: out - y}}, "shape \\[3, 1\\] .*reduce the other axes"),
         ({"losses": {"under": lambda out, y: (out > y).float()[:, 0]}}, "loss under has no gradient"),
+        ({"train": TensorDataset(X, Y.log())}, "loss under is not finite on the held-out"),
         ({"train": FLAT}, "compares each output with every target"),
         ({"metrics": {"gap": lambda out, y: (out - y).mean()}}, "metric gap has shape"),
         ({"weights": {"undr": 1}}, "did you mean 'under'"),

@@ -9,6 +9,9 @@ import yaml
 from tests.support.stack import Up
 from yoto_client import InferenceClient
 from yoto_spec.errors import InvalidInput
+from yoto_store.files import Files
+from yoto_store.models import ModelStore
+from yoto_store.settings import StoreSettings
 
 EXAMPLE = Path(__file__).parents[2] / "examples/restoration"
 
@@ -44,8 +47,9 @@ def test_the_example_installs_trains_through_the_api_and_serves_over_grpc(tmp_pa
             up.client.submit(job | {"task": job["task"] | {"width": 0}})
         finished = up.client.wait(up.client.submit(job).id)
         assert finished.status == "succeeded", finished.error
-        model, front = up.client.model("restorer"), up.client.front("restorer")
+        model = ModelStore(Files.open(StoreSettings(home=up.home, store_url=None))).manifest("restorer", 1)
         assert (model.package, model.runtime) == ("yoto-restoration", "onnx")
+        front = up.client.front("restorer")
         assert all(point.losses["structure"] == -point.metrics["ssim"].value < 0 for point in front.points)
 
         noisy, clean = pairs(8, 13, 18).values()
@@ -53,6 +57,8 @@ def test_the_example_installs_trains_through_the_api_and_serves_over_grpc(tmp_pa
             grpc.predict("restorer", {"noisy": noisy}, weights={"roughness": weight}).outputs["clean"][..., 0]
             for weight in (0.001, 0.3)
         )
+        dot = grpc.predict("restorer", {"noisy": noisy[:1, :1, :1]}).outputs["clean"]
+    assert dot.shape == (1, 1, 1, 1)
     errors = [np.square(each - clean.astype(float)).mean() for each in (rough, noisy)]
     assert errors[0] < errors[1] / 2
     assert np.abs(np.diff(smooth.astype(float))).mean() < np.abs(np.diff(rough.astype(float))).mean()

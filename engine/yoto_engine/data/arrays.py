@@ -53,8 +53,8 @@ def _take_stacks(arrays: dict[str, NDArray[Any]], reading: Reading) -> dict[str,
     if len({len(arrays[name]) for name in names}) != 1 or len(splits) > 1:
         shapes = quote({name: array.shape for name, array in arrays.items()}, 300)
         raise InvalidInput(
-            "an .npz needs one array of pictures, [n, height, width(, channels)], or several that pair up row by "
-            f"row; save training and test pictures in files of their own: {shapes}"
+            "an .npz needs one array of pictures, [n, height, width(, channels)], or several that pair up "
+            f"row by row; save training and test pictures in files of their own: {shapes}"
         )
     stacks = {name: _channels_last(arrays.pop(name), name) for name in names}
     for pixels in stacks.values():

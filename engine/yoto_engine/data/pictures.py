@@ -1,4 +1,4 @@
-"""Picture files as a table: alone, labelled or paired by their folders, or joined to a table that names them."""
+"""Picture files as a table: alone, labelled or paired by their folders, or named by a table."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ Columns = dict[str, list[Member]]
 
 
 def read_pictures(pictures: list[Member], reading: Reading) -> Iterator[Chunk]:
-    """The pictures, with a `label` if they lie in several class folders; or the folders that `types` pairs up."""
+    """The pictures, with a `label` if they lie in class folders; or the folders that `types` pairs up."""
     if len(asked := _asked(reading)) > 1:
         paired = _pair_folders(pictures, asked, reading)
         return _with_pictures(Chunk(np.arange(len(next(iter(paired.values())))) + 1, {}), paired, reading)
@@ -69,7 +69,8 @@ def _pair_folders(pictures: list[Member], folders: list[str], reading: Reading) 
             key = "/".join(parts[:at] + parts[at + 1 :])
             if (first := found[label_key(parts[at])].setdefault(key, picture)) is not picture:
                 raise InvalidInput(
-                    f"{quote(str(first.name), 200)} and {quote(str(picture.name), 200)} have one partner; keep one"
+                    f"{quote(str(first.name), 200)} and {quote(str(picture.name), 200)} have one partner; "
+                    "keep one"
                 )
     keys = {key: picture for own in found.values() for key, picture in own.items()}
     for folder in folders:
@@ -118,7 +119,7 @@ class _Index:
 
 
 def join_pictures(pictures: list[Member], table: Chunk, reading: Reading) -> Iterator[Chunk] | None:
-    """The table with its file names turned into pictures; None if no column has any. A lone column becomes `image`."""
+    """The table with its file names as pictures (`image`, if in one column); None if it has none."""
     index = _Index(pictures)
     if not (columns := _naming_columns(table, index, reading)):
         return None

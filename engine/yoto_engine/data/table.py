@@ -74,7 +74,7 @@ class Table:
         return pixels
 
     def pictures(self, column: str, rows: Rows) -> Iterator[tuple[int, Pixels]]:
-        """The pictures of some rows at their own sizes, each with its place in `rows`, in the order of the file."""
+        """Some rows' pictures at their own sizes, in the file's order, each with its place in `rows`."""
         for places, array in self._take(column, rows):
             for place, picture in zip(places.tolist(), array, strict=True):
                 yield place, self._decode(column, picture, None)

@@ -47,7 +47,8 @@ class ModuleConfig(TaskConfig):
             raise InvalidInput("task.classes: it needs one column of labels as the target; name only that")
         if self.has_classes(first) and not 2 <= first.distinct <= _MOST_CLASSES:
             raise InvalidInput(
-                f"task.target: {quote(first.name)} has {first.distinct:,} classes; give it 2 to {_MOST_CLASSES:,}"
+                f"task.target: {quote(first.name)} has {first.distinct:,} classes; "
+                f"give it 2 to {_MOST_CLASSES:,}"
             )
         for column in targets:
             if column.missing:
@@ -116,7 +117,7 @@ class Columns(Record):
         return rows.inputs(self.ports)[self.key]
 
     def to_tensor(self, stored: Tensor) -> Tensor:
-        """Pictures from 0 to 1 with their channels first, class indices, or numbers with the median for a blank."""
+        """Pictures from 0 to 1 with channels first, class indices, or numbers with the median for a blank."""
         if self.type == "image":
             return to_unit(stored).contiguous()
         if self.type == "category":

@@ -31,7 +31,7 @@ _LOCATING = Lock()
 def condition(
     module: nn.Module, weights: Ranges | None = None, *, batch_axis: int | None = None
 ) -> "Conditioned":
-    """A copy of `module` with FiLM layers that read the ranged `weights`. Until it is trained, it gives the same output.
+    """A copy of `module` with FiLM layers that read the ranged `weights`. It starts with the same output.
 
     `batch_axis` is the axis of the module's inputs that the examples lie along, if it is not the first.
     """
@@ -51,10 +51,10 @@ def parse_training(weights: Ranges | None, **settings: object) -> Training:
 
 
 class Conditioned(nn.Module):
-    """Called like the module that it holds, with `weights=` besides. Terms left out are at the middle of their range."""
+    """Called like the module that it holds, with `weights=` besides. A term left out is at its middle."""
 
     def __init__(self, module: nn.Module, space: WeightSpace, batch_axis: int | None = None):
-        """It takes `module` over. One that is conditioned already keeps what it has learnt about these ranges."""
+        """It takes `module` over. One that is conditioned on these ranges keeps what it has learnt."""
         super().__init__()
         earlier = module if isinstance(module, Conditioned) else None
         self.module: nn.Module = earlier.module if earlier else module
@@ -74,17 +74,19 @@ class Conditioned(nn.Module):
             for film in self._films():
                 nn.init.zeros_(film.coefficients)
         for added in (self.conditioner, *self._films()):
-            added.to(next(module.parameters(), torch.empty(0)).device)
+            added.to(next(module.parameters(), torch.empty(0)).device, torch.float32)
 
     def draw(self, examples: int) -> Weights:
         """Random weights for a training batch: `weights[term]` has one for each example."""
-        device = next(self.parameters()).device
-        return Weights.at(self.space, Sampler(self.space, device, overshoot=0.15).draw(examples))
+        like = self._like_code
+        return Weights.at(
+            self.space, Sampler(self.space, like.device, overshoot=0.15).draw(examples).to(like)
+        )
 
     def forward(self, *args: Any, weights: Weights | Chosen | None = None, **kwargs: Any) -> Any:
         first = next(leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor))
         if not isinstance(weights, Weights):
-            weights = self.choose(weights or {}, first.shape[self.batch_axis or 0], first.device)
+            weights = self.choose(weights or {}, first.shape[self.batch_axis or 0])
         if (code := self.conditioner(weights)) is not None and not self._located:
             with _LOCATING:
                 self._locate(first, args, kwargs)
@@ -96,14 +98,14 @@ class Conditioned(nn.Module):
         with treating(lambda film, output: output if code is None else film.modulate(output, code)):
             return self.module(*args, **kwargs)
 
-    def choose(self, given: Chosen, examples: int, device: torch.device) -> Weights:
+    def choose(self, given: Chosen, examples: int) -> Weights:
         """Check weights against their ranges, and fill in the terms that are left out."""
         if not torch.compiler.is_exporting():
             plain = {term: each.tolist() if hasattr(each, "tolist") else each for term, each in given.items()}
             given = {**self.space.resolve(plain, examples), **given}
-        ones = torch.ones(examples, device=device)
+        ones = self._like_code.new_ones(examples)
         columns = [
-            ones * torch.as_tensor(given.get(term, middle), dtype=ones.dtype, device=device)
+            ones * torch.as_tensor(given.get(term, middle), dtype=ones.dtype, device=ones.device)
             for term, middle in self.space.middle.items()
         ]
         return Weights.of(self.space, torch.stack(columns, dim=1) if columns else ones[:, None])
@@ -114,16 +116,16 @@ class Conditioned(nn.Module):
             return
         if self.batch_axis is None and not all(getattr(each, "batch_first", True) for each in self.modules()):
             raise InvalidInput(
-                "the module has a layer with batch_first=False, so say which axis of its input holds the examples: "
-                "condition(..., batch_axis=1), or batch_axis=0"
+                "the module has a layer with batch_first=False, so say which axis of its input holds the "
+                "examples: condition(..., batch_axis=1), or batch_axis=0"
             )
         two, three = (self._shapes(first, inputs, examples) for examples in (2, 3))
         for film in self._films():
             film.locate(two[film], three[film])
         if not any(film.axes for film in self._films()):
             raise InvalidInput(
-                "the module has no dense, convolutional or normalisation layer that keeps the examples on an axis "
-                "of their own, so the weights could change nothing; add one"
+                "the module has no dense, convolutional or normalisation layer that keeps the examples on "
+                "an axis of their own, so the weights could change nothing; add one"
             )
         self._located = True
 
@@ -148,6 +150,13 @@ class Conditioned(nn.Module):
             for each, mode in modes.items():
                 each.training = mode
         return shapes
+
+    @property
+    def _like_code(self) -> Tensor:
+        """A tensor with the device and the precision that the weights need."""
+        if self.conditioner.embed is not None:
+            return self.conditioner.embed.weight
+        return torch.empty(0, device=next(self.parameters(), torch.empty(0)).device)
 
     def _films(self) -> list[Attached]:
         return [each for each in self.module.modules() if isinstance(each, Attached)]

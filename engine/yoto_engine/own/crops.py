@@ -1,5 +1,6 @@
-"""Pictures for a module that takes any size. They are cut and never scaled, since scaling would change the very
-noise or blur that the module will meet.
+"""Pictures for a module that takes any size.
+
+They are cut and never scaled, since scaling would change the very noise or blur that the module will meet.
 """
 
 import numpy as np
@@ -38,7 +39,7 @@ def _middle(picture: Array, height: int, width: int) -> Array:
 
 
 def random_crop(pictures: list[Tensor], side: int) -> list[Tensor]:
-    """The same square of each batch `[n, h, w, c]`. Its place stays on the device, so a CUDA graph can replay it."""
+    """The same square of each batch `[n, h, w, c]`. It is drawn on the device, so a CUDA graph can too."""
     for axis in (1, 2):
         if (spare := pictures[0].shape[axis] - side) > 0:
             device = pictures[0].device

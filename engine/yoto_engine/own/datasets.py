@@ -32,7 +32,7 @@ _ITEMS = (
 
 
 class Source:
-    """Some rows of a dataset whose items are `(input, target)` or an input alone, each a tensor or a nest of them."""
+    """Some rows of a dataset whose items are `(input, target)` or an input alone: tensors, or nests."""
 
     def __init__(self, dataset: Any, name: str, rows: Array | None = None):
         if isinstance(dataset, IterableDataset) or not (

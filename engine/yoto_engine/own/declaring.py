@@ -47,8 +47,8 @@ def as_task(
 ) -> type[Task[Any, Any]]:
     """A task for the entry point group `yoto.tasks`. `weights` and `defaults` hold where a job is silent.
 
-    `build(config, input_shape, output_shape)` makes the module, given the shapes of one example. With `any_size`,
-    it turns a picture of any size into one of that size.
+    `build(config, input_shape, output_shape)` makes the module, given the shapes of one example.
+    With `any_size`, it turns a picture of any size into one of that size.
     """
     declared = _Declaration(build, Objective(losses, metrics or {}), defaults, any_size)
     terms = WeightSpace.of(dict.fromkeys(losses, Term()), parse_training(weights).weights).terms
@@ -109,8 +109,8 @@ class _OnColumns(Network[ModuleConfig, ModuleBlueprint]):
         found = tree_leaves(self.network.eval()(torch.zeros(2, *self.blueprint.input.shape)))[0].shape
         if found != (2, *(wanted := self.blueprint.target.shape)):
             raise InvalidInput(
-                f"task.target: it needs an output of shape {list(wanted)} for each example, and the module gives "
-                f"{list(found[1:])}; build the module for the shapes that it is given"
+                f"task.target: it needs an output of shape {list(wanted)} for each example, and the module "
+                f"gives {list(found[1:])}; build the module for the shapes that it is given"
             )
 
     def defaults(self, rows: int) -> Defaults:
@@ -120,12 +120,12 @@ class _OnColumns(Network[ModuleConfig, ModuleBlueprint]):
 
     def examples(self, rows: Rows) -> Batch:
         inputs, target = map(torch.from_numpy, self._read(rows, self.blueprint.input, self.blueprint.target))
-        kind = self.blueprint.target.type
-        if self.blueprint.config["target"] and kind != "image":
-            unusable = target.isnan() | (target < 0) if kind == "category" else target.isnan()
+        ports = self.blueprint.target.ports
+        if self.blueprint.config["target"] and ports[0].type != "image":
+            unusable = target.isnan() | (target < 0) if ports[0].type == "category" else target.isnan()
             for row, column in unusable.nonzero()[:1].tolist():
                 raise InvalidInput(
-                    f"dataset: in data row {rows.index[row] + 1}, {quote(self.blueprint.target.ports[column].name)} "
+                    f"dataset: in data row {rows.index[row] + 1}, {quote(ports[column].name)} "
                     "is blank, or a class that training never saw; correct or remove the row"
                 )
         return {"input": inputs, "target": target}

@@ -49,9 +49,10 @@ def fit(
 ) -> "Fitted":
     """Train a copy of `module` for all of `weights` at once, and measure what each achieves.
 
-    Each loss and metric is `function(output, target)`, with one value per example. `validation` and `test` are
-    datasets, or shares of `train`; `workers` processes read them. `replayable` and `bfloat16` declare that a GPU
-    may use a CUDA graph and autocast. `report` hears of the progress. `settings` are a job's, such as `steps`.
+    Each loss and metric is `function(output, target)`, with one value per example. `validation` and `test`
+    are datasets, or shares of `train`; `workers` processes read them. `replayable` and `bfloat16` declare
+    that a GPU may use a CUDA graph and autocast. `report` hears of the progress. `settings` are a job's,
+    such as `steps`.
     """
     objective = Objective(losses, metrics or {})
     if weights is None and isinstance(module, Conditioned):
@@ -63,7 +64,7 @@ def fit(
     with same_noise(device, job.seed):
         (training, validating, testing), blocks = split(train, held_out, job.seed, Network.most_held_out)
         task = _InNotebook(space, deepcopy(module), objective, training.layout(), job.batch_size).to(device)
-        task.replayable, task.bfloat16 = replayable, bfloat16
+        vars(task).update(replayable=replayable, bfloat16=bfloat16)
         examples = testing.stored(workers)  # read first, so that a fault in them costs no training
         run(task, job, training.streamed(workers), validating.stored(workers), _Listening(report))
     front = measure_front(task, examples, blocks)
@@ -84,7 +85,7 @@ class Fitted:
 
     @torch.no_grad()
     def predict(self, inputs: Any, weights: Chosen | None = None, *, goal: AnyGoal | None = None) -> Any:
-        """The module's output, on the CPU, for a batch of inputs. A weight is a number, or one for each input."""
+        """The module's output, on the CPU, for a batch of inputs. A weight is a number, or one per input."""
         if weights is not None and goal is not None:
             raise InvalidInput("weights and goal both choose the trade-off; keep one")
         batch = tree_map(torch.as_tensor, inputs, is_leaf=_is_numbers)
@@ -92,7 +93,7 @@ class Fitted:
         if not examples:
             raise InvalidInput("inputs has no examples; give at least one")
         given = (weights or {}) if goal is None else self.resolve(goal).weights
-        chosen = self.network.choose(given, examples, device)
+        chosen = self.network.choose(given, examples)
 
         def answer(rows: slice) -> Any:
             part, values = tree_map(lambda tensor: tensor[rows].to(device), (batch, chosen.values))
@@ -118,7 +119,7 @@ def _for_module(tensors: Any, network: Conditioned) -> Any:
 
 
 class _InNotebook(Network[TaskConfig, Record]):
-    """It is handed its examples, and is never stored or served, so it has no use for an uploaded dataset's rows."""
+    """It is handed its examples and is never served, so it has no use for an uploaded dataset's rows."""
 
     def __init__(
         self,

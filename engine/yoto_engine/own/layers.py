@@ -49,10 +49,10 @@ class Attached(Film):
     def modulate(self, output: Tensor, code: Tensor) -> Tensor:
         if self.axes is None:
             return output
-        if output.shape[self.axes[0]] != code.shape[0]:
+        if (examples := output.shape[self.axes[0]]) != code.shape[0]:
             raise InvalidInput(
-                f"the layer {quote(self.name)} got {output.shape[self.axes[0]]} of {code.shape[0]} examples, so "
-                "their weights cannot be told apart; run it on all of them, and mask its output"
+                f"the layer {quote(self.name)} got {examples} of {code.shape[0]} examples, "
+                "so their weights cannot be told apart; run it on all of them, and mask its output"
             )
         return (
             self.forward(output.movedim(self.axes, (0, 1)), code).movedim((0, 1), self.axes).to(output.dtype)
@@ -74,18 +74,20 @@ def treating(treatment: Treatment) -> Iterator[None]:
         _treatment.reset(token)
 
 
-def _after_layer(layer: nn.Module, _: object, output: Tensor) -> Tensor:
+def _after_layer(layer: nn.Module, _: object, output: object) -> object:
     assert isinstance(layer.film, Attached)
+    if not isinstance(output, Tensor):  # a subclass may give several
+        return output
     if (treatment := _treatment.get(None)) is None:
         raise InvalidInput(
-            f"the layer {quote(layer.film.name)} ran outside a call of the conditioned network, where it has no "
-            "weights; call the network itself, without activation checkpointing"
+            f"the layer {quote(layer.film.name)} ran outside a call of the conditioned network, so it "
+            "has no weights; call the network itself, without activation checkpointing"
         )
     return treatment(layer.film, output)
 
 
 def attach(module: nn.Module, conditioner: Conditioner) -> None:
-    """Add FiLM after each norm, and after each dense or convolutional layer unless a norm of its width is next."""
+    """Add FiLM after each norm, and each dense or convolutional layer unless a norm of its width is next."""
     if any(isinstance(each, Attached) for each in module.modules()):
         raise InvalidInput("a part of the module is conditioned already; condition only the whole")
     layers = [(name, layer, found) for name, layer in module.named_modules() if (found := _channels(layer))]
@@ -119,13 +121,11 @@ def _channels(layer: nn.Module) -> tuple[int, int] | None:
 
 
 def _check_norm(name: str, layer: nn.Module) -> None:
-    """A batch norm trains on the statistics of all λ together, and must predict with those. An instance norm trains
-    on each example's own, and must predict with those.
-    """
+    """A norm must predict as it trains: with the statistics of all λ together, or of each example alone."""
     if isinstance(layer, _NormBase) and layer.track_running_stats != (
         needed := isinstance(layer, _BatchNorm)
     ):
         raise InvalidInput(
-            f"the layer {quote(name)} would predict with statistics that are wrong for the weights asked for; "
+            f"the layer {quote(name)} would predict with statistics that are wrong for the weights; "
             f"build it with track_running_stats={needed}"
         )

@@ -41,6 +41,7 @@ class Network(Task[Config, Blueprint]):
         if not any(parameter.requires_grad for parameter in self.parameters()):
             raise InvalidInput("the module has no parameter to train; give it one that requires a gradient")
         self._losses, self._metrics = (_own_copies(each) for each in (objective.losses, objective.metrics))
+        self._has_stepped = False
 
     @abstractmethod
     def pair(self, batch: Batch) -> tuple[Any, Any]:
@@ -51,10 +52,11 @@ class Network(Task[Config, Blueprint]):
 
     def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
         losses = self._measure(self._losses, *self._outcome(batch, weights))
-        for term, loss in losses.items():
-            if self.training and torch.is_grad_enabled() and not loss.requires_grad:
+        if not self._has_stepped and self.training and torch.is_grad_enabled():
+            self._has_stepped = True
+            if cut_off := [term for term, loss in losses.items() if not loss.requires_grad]:
                 raise InvalidInput(
-                    f"the loss {term} has no gradient, so its weight would do nothing; "
+                    f"the loss {cut_off[0]} has no gradient, so its weight would do nothing; "
                     "compute it from the output with torch, or make it a metric"
                 )
         return losses
@@ -65,13 +67,15 @@ class Network(Task[Config, Blueprint]):
         for name, values in self._measure(self._metrics, *outcome).items():
             if values.shape != (rows := count_rows(batch),):
                 raise InvalidInput(
-                    f"the metric {name} has shape {list(values.shape)} for {rows} examples; give one value each"
+                    f"the metric {name} has shape {list(values.shape)} for {rows} examples; "
+                    "give one value each"
                 )
             ones = torch.ones(rows, device=values.device)
             metrics[name] = share(values, ones) if values.dtype == torch.bool else mean(values.float())
         losses = self._measure(self._losses, *outcome)
-        for term, loss in losses.items():
-            _check_broadcast(term, self._losses[term], loss, *outcome)
+        if not self._has_stepped:
+            for term, loss in losses.items():
+                _check_loss(term, self._losses[term], loss, *outcome)
         return Scores({term: mean(loss) for term, loss in losses.items()}, metrics)
 
     def _outcome(self, batch: Batch, weights: Weights) -> tuple[Any, Any]:
@@ -93,15 +97,20 @@ def _own_copies(measures: Mapping[str, Measure]) -> dict[str, Measure]:
     }
 
 
-def _check_broadcast(term: str, measure: Measure, loss: Tensor, output: Any, target: Any) -> None:
-    """`[n, 1]` less `[n]` is `[n, n]`, whose mean over an axis has the right shape and teaches only the average."""
-    if not (isinstance(output, Tensor) and isinstance(target, Tensor)):
+def _check_loss(term: str, measure: Measure, loss: Tensor, output: Any, target: Any) -> None:
+    if not loss.isfinite().all():
+        raise InvalidInput(
+            f"the loss {term} is not finite on the held-out examples; look for NaN in the data, "
+            "and for a log of zero or a division by it in the loss"
+        )
+    # [n, 1] less [n] is [n, n], whose row means have the right shape and teach only the average. Such a loss
+    # gives itself away: it depends on the targets, but not on which belongs to which output.
+    shapes = {getattr(each, "shape", None) for each in (output, target)}
+    if shapes != {(len(loss),), (len(loss), 1)} or len(loss.unique()) < 5:
         return
-    shapes = {output.shape, target.shape}
-    if shapes == {(len(loss),), (len(loss), 1)} and len(loss) > 3:
-        alone = torch.cat([measure(output[part], target[part]) for part in (slice(2), slice(2, None))])
-        if not torch.allclose(alone, loss, rtol=1e-3, atol=1e-6, equal_nan=True):
-            raise InvalidInput(
-                f"the loss {term} compares each output with every target, as their shapes are "
-                f"{list(output.shape)} and {list(target.shape)}; use .squeeze(1) on the one with two axes"
-            )
+    ignores_order = torch.allclose(measure(output, target.roll(1)), loss, rtol=1e-5)
+    if ignores_order and not torch.allclose(measure(output, target[:1].expand_as(target)), loss, rtol=1e-2):
+        raise InvalidInput(
+            f"the loss {term} compares each output with every target, as their shapes are "
+            f"{list(output.shape)} and {list(target.shape)}; use .squeeze(1) on the one with two axes"
+        )

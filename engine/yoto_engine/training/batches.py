@@ -1,4 +1,4 @@
-"""The training examples in shuffled batches. The order follows from the seed and the step, so it resumes exactly."""
+"""The training examples in shuffled batches. The seed and the step decide the order, so runs resume."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
@@ -23,7 +23,7 @@ class Streamed(dict[str, Tensor]):
 
 
 def place(examples: Batch, device: torch.device) -> Batch:
-    """Move the examples to the device, unless they are too large for it: then each batch is copied as needed."""
+    """Move the examples to the device, unless they are too large: then each batch is copied as needed."""
     if isinstance(examples, Streamed):
         return examples
     if device.type == "cuda":

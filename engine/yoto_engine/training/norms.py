@@ -1,7 +1,7 @@
 """The statistics that batch norms predict with.
 
-Each example of a training batch has its own λ, so a batch norm learns on the statistics of all λ together, and those
-are the right ones at every λ. A running average of the last few batches is a noisy and late estimate of them.
+Each example of a training batch has its own λ, so a batch norm learns on the statistics of all λ together,
+and those are the right ones at every λ. Its running average is a noisy and late estimate of them.
 """
 
 from typing import Any
