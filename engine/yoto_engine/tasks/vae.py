@@ -18,6 +18,8 @@ from yoto_spec.weights import WeightSpace
 
 # The reconstruction term is the negative log-likelihood under Gaussian pixel noise of 0.1: 1 / (2 · 0.1²).
 _PRECISION = 50.0
+# A threshold must travel several units in a run, much further than a weight does at the same learning rate.
+_PACE = 10.0
 
 
 class VaeBlueprint(Record):
@@ -31,7 +33,7 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
     config_type = VaeConfig
     blueprint_type = VaeBlueprint
     replayable = True
-    bfloat16 = True
+    autocast = True
 
     @classmethod
     def draft(cls, config: VaeConfig, training: Rows) -> VaeBlueprint:
@@ -42,11 +44,13 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
     def __init__(self, blueprint: VaeBlueprint, space: WeightSpace):
         super().__init__(blueprint, space)
         levels = pyramid(blueprint.shape, blueprint.width)
-        self.conditioner = Conditioner(space.ranges, damping=0.1)
+        self.conditioner = Conditioner(space.ranges, damping=0.3)
         self.encoder = Downward(levels, self.conditioner)
         self.to_posterior = Modulated(nn.Linear(self.encoder.width, 2 * blueprint.latent), self.conditioner)
         self.from_latent = Modulated(nn.Linear(blueprint.latent, self.encoder.width), self.conditioner)
         self.decoder = Upward(levels, self.conditioner)
+        self.thresholds = nn.Parameter(torch.linspace(-4, 0, blueprint.latent) / _PACE)
+        self.slopes = nn.Parameter(torch.ones(blueprint.latent))
         image = [Port(name="image", type="image", shape=blueprint.shape)]
         latent = [Port(name="latent", type="tensor", shape=(blueprint.latent,))]
         self.operations = {
@@ -56,7 +60,12 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
         }
 
     def defaults(self, rows: int) -> Defaults:
-        return Defaults(steps=min(max(rows // 8, 500), 4000), batch_size=64, lr=4e-3)
+        return Defaults(
+            steps=min(max(rows // 8, 500), 4000),
+            batch_size=64,
+            lr=0.1 / max(self.blueprint.width, 8),
+            opening=(0, 0.2),
+        )
 
     def examples(self, rows: Rows) -> Batch:
         return {name: torch.from_numpy(array) for name, array in self.sample_inputs(rows).items()}
@@ -68,14 +77,14 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
 
     def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
         pictures, code = to_unit(batch["image"]), self.conditioner(weights)
-        return self._losses(pictures, *self._encode(pictures, weights, code), code)
+        return self._losses(pictures, *self._encode(pictures, weights, code), weights, code)
 
     def scores(self, batch: Batch, weights: Weights) -> Scores:
         pictures, code = to_unit(batch["image"]), self.conditioner(weights)
         centre, log_variance = self._encode(pictures, weights, code)
-        losses = self._losses(pictures, centre, log_variance, code)
+        losses = self._losses(pictures, centre, log_variance, weights, code)
         # The metrics are those of `reconstruct`, which decodes the posterior's mean and adds no noise.
-        error = (self._decode(centre, code) - pictures).square().mean((1, 2, 3))
+        error = (self._decode(centre, weights, code) - pictures).square().mean((1, 2, 3))
         metrics = {"rmse": mean(error, then=torch.sqrt), "psnr": mean(-10 * error.clamp_min(1e-10).log10())}
         return Scores({name: mean(loss) for name, loss in losses.items()}, metrics)
 
@@ -88,28 +97,35 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
         )
         if operation == "encode":
             return {"latent": latent}
-        return {"image": self._decode(latent, code).permute(0, 2, 3, 1)}
+        return {"image": self._decode(latent, weights, code).permute(0, 2, 3, 1)}
 
     def _losses(
-        self, pictures: Tensor, centre: Tensor, log_variance: Tensor, code: Code
+        self, pictures: Tensor, centre: Tensor, log_variance: Tensor, weights: Weights, code: Code
     ) -> dict[str, Tensor]:
         latent = centre + torch.randn_like(centre) * (log_variance / 2).exp()
         return {
-            "reconstruction": _PRECISION * (self._decode(latent, code) - pictures).square().sum((1, 2, 3)),
+            "reconstruction": _PRECISION
+            * (self._decode(latent, weights, code) - pictures).square().sum((1, 2, 3)),
             "kl": (centre.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2,
         }
 
     def _encode(self, pictures: Tensor, weights: Weights, code: Code) -> tuple[Tensor, Tensor]:
-        """The posterior's mean and log-variance.
-
-        In a linear VAE a latent's variance grows in proportion to β until it reaches the prior's, while its mean
-        shrinks to keep the total at 1. The network starts from that and learns only the difference.
-        """
+        """The posterior's mean and log-variance. The mean shrinks as the noise grows, to keep the total near 1."""
         signal, noise = self.to_posterior(self.encoder(pictures, code), code).float().chunk(2, dim=1)
-        beta = weights["kl"].clamp_min(1e-6) / weights["reconstruction"].clamp_min(1e-6)
-        noise = noise + beta.log()[:, None] - 4
+        noise = noise + self._noise_level(weights)
         return signal * (logsigmoid(-noise) / 2).exp(), logsigmoid(noise)
 
-    def _decode(self, latent: Tensor, code: Code) -> Tensor:
+    def _noise_level(self, weights: Weights) -> Tensor:
+        """The logit of each latent's typical variance.
+
+        In a linear VAE a latent's variance grows in proportion to β until it reaches the prior's, each latent at a
+        β of its own. The network starts from that, and learns only the difference.
+        """
+        beta = weights["kl"].clamp_min(1e-6) / weights["reconstruction"].clamp_min(1e-6)
+        return (beta / 4).log()[:, None] * self.slopes + _PACE * self.thresholds
+
+    def _decode(self, latent: Tensor, weights: Weights, code: Code) -> Tensor:
+        # A latent that has shut off at this β is pure noise, which FiLM on later layers could not take out again.
+        latent = latent * (-self._noise_level(weights)).sigmoid()
         logits: Tensor = self.decoder(self.from_latent(latent, code), code)
         return logits.float().sigmoid()
