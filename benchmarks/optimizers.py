@@ -1,7 +1,7 @@
 """Every optimizer under every schedule on California housing, and `lr: auto` beside a grid of seven rates.
 
-In the comparison each pair gets the rate that validates best, found by walking from the rule's typical rate in
-steps of 3×, and is then scored on the test rows over several seeds.
+In the comparison each pair gets the rate that validates best, found by walking from the rule's typical rate
+in steps of 3×, and is then scored on the test rows over several seeds.
 """
 
 import math

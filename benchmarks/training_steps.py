@@ -1,8 +1,9 @@
 """Milliseconds per training step, beside the loop that a PyTorch tutorial teaches.
 
-Both train the same network on the same batches' worth of rows, with one λ per example. The plain loop takes its rows
-from a DataLoader, runs eagerly in float32, reads its loss every step and updates with torch.optim.Adam. On a GPU
-there is also an expert's loop: data on the device, bfloat16 where the task allows it, fused Adam and torch.compile.
+Both train the same network on the same batches' worth of rows, with one λ per example. The plain loop takes
+its rows from a DataLoader, runs eagerly in float32, reads its loss every step and updates with
+torch.optim.Adam. On a GPU there is also an expert's loop: data on the device, bfloat16 where the task allows
+it, fused Adam and torch.compile.
 """
 
 import statistics

@@ -1,6 +1,7 @@
 """One VAE for β from 0.125 to 128 beside eight fixed ones, on Fashion-MNIST's test rows.
 
-Each fixed model gets the better of two rates by its validation loss. On a GPU the networks have their full size.
+Each fixed model gets the better of two rates by its validation loss. On a GPU the networks have their full
+size.
 """
 
 import argparse

@@ -33,7 +33,10 @@ class _Estimate:
 def measure_front(
     task: Task[Any, Any], examples: Batch, blocks: Array, grid: list[dict[str, float]] | None = None
 ) -> Front:
-    """Errors come from resampling blocks of rows. Every λ sees the same resamples, since it sees the same rows."""
+    """Errors come from resampling blocks of rows.
+
+    Every λ sees the same resamples, since it sees the same rows.
+    """
     rows = count_rows(examples)
     defaults = task.defaults(rows)
     count = int(blocks.max()) + 1

@@ -1,4 +1,7 @@
-"""Which rows train a model, which steer the training, and which measure it. Only the data and the seed decide."""
+"""Which rows train a model, which steer the training, and which measure it.
+
+Only the data and the seed decide.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,7 +44,8 @@ def split_rows(
     for (part, default), cap in zip(_SHARES.items(), most, strict=True):
         asked = getattr(split, part)
         shares[part] = 0.0 if part in others else asked or min(default, cap / len(rows))
-    # Every row gets a place between 0 and 1. The test rows are at the far end, with the validation rows before them.
+    # Every row gets a place between 0 and 1. The test rows are at the far end, with the validation rows
+    # before them.
     places = _places(split, rows, strata, np.random.default_rng(seed))
     edges = _edges(places, shares["validation"], shares["test"])
     indices = (np.flatnonzero(np.digitize(places, edges) == part) for part in range(3))

@@ -43,7 +43,8 @@ class Point(Record):
 class Front(Record):
     points: list[Point]
     rows: int
-    #: The share of the box between the best and the worst losses (widened by a tenth) that the points dominate.
+    #: The share of the box between the best and the worst losses (widened by a tenth) that the points
+    #: dominate.
     hypervolume: float | None = None
     #: No loss or metric moves by more than its noise: the terms do not conflict.
     single_point: bool = False

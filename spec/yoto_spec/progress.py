@@ -10,6 +10,7 @@ class Started(Record):
     type: Literal["started"] = "started"
     steps: int
     device: str
+    batch_size: int | None = None
     #: The step of the checkpoint that the run goes on from.
     resumed_from: int | None = None
 

@@ -15,7 +15,10 @@ from yoto_spec.weights import Range, Term, WeightSpace
 
 
 class Threshold(nn.Module):
-    """Flags a row whose standard normal score is above the weight `cut` minus 2. Group 1 scores 0.3 higher."""
+    """Flags a row whose standard normal score is above the weight `cut` minus 2.
+
+    Group 1 scores 0.3 higher.
+    """
 
     device = torch.device("cpu")
     space = WeightSpace(terms={"cut": Term(weight=Range(low=0, high=4, scale="linear")), "passed": Term()})

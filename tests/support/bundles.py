@@ -45,7 +45,10 @@ def _scratch():
 
 
 def shop_columns(rows=2000, seed=0):
-    """Demand is normal around `50 - 3·price + 10·[north]` with deviation 5. Churn rises with price and by segment."""
+    """Demand is normal around `50 - 3·price + 10·[north]` with deviation 5.
+
+    Churn rises with price and by segment.
+    """
     random = np.random.default_rng(seed)
     segment = random.choice(["a", "b"], rows)
     price = (random.uniform(1, 7, rows) + 2 * (segment == "b")).round(2)

@@ -110,7 +110,10 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
         }
 
     def _encode(self, pictures: Tensor, weights: Weights, code: Code) -> tuple[Tensor, Tensor]:
-        """The posterior's mean and log-variance. The mean shrinks as the noise grows, to keep the total near 1."""
+        """The posterior's mean and log-variance.
+
+        The mean shrinks as the noise grows, to keep the total near 1.
+        """
         signal, noise = self.to_posterior(self.encoder(pictures, code), code).float().chunk(2, dim=1)
         noise = noise + self._noise_level(weights)
         return signal * (logsigmoid(-noise) / 2).exp(), logsigmoid(noise)
@@ -118,14 +121,15 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
     def _noise_level(self, weights: Weights) -> Tensor:
         """The logit of each latent's typical variance.
 
-        In a linear VAE a latent's variance grows in proportion to β until it reaches the prior's, each latent at a
-        β of its own. The network starts from that, and learns only the difference.
+        In a linear VAE a latent's variance grows in proportion to β until it reaches the prior's, each latent
+        at a β of its own. The network starts from that, and learns only the difference.
         """
         beta = weights["kl"].clamp_min(1e-6) / weights["reconstruction"].clamp_min(1e-6)
         return (beta / 4).log()[:, None] * self.slopes + _PACE * self.thresholds
 
     def _decode(self, latent: Tensor, weights: Weights, code: Code) -> Tensor:
-        # A latent that has shut off at this β is pure noise, which FiLM on later layers could not take out again.
+        # A latent that has shut off at this β is pure noise, which FiLM on later layers could not take out
+        # again.
         latent = latent * (-self._noise_level(weights)).sigmoid()
         logits: Tensor = self.decoder(self.from_latent(latent, code), code)
         return logits.float().sigmoid()

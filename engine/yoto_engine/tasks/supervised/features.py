@@ -1,8 +1,8 @@
 """A table's cells as vectors.
 
-Every cell is a lookup in a table of embeddings. A category has a row for each common label. A number has a row for
-each of its knots and is interpolated between the two around it (Gorishniy et al., 2022), which lets a network draw
-the sharp thresholds that make boosted trees so good on tables.
+Every cell is a lookup in a table of embeddings. A category has a row for each common label. A number has a
+row for each of its knots and is interpolated between the two around it (Gorishniy et al., 2022), which lets a
+network draw the sharp thresholds that make boosted trees so good on tables.
 
 Finding a cell's row takes no parameters, so `locate` does it once for a whole training set.
 """

@@ -1,4 +1,7 @@
-"""The head for a target that is a number. It works on the standardised target, and reports in the user's units."""
+"""The head for a target that is a number.
+
+It works on the standardised target, and reports in the user's units.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -14,7 +17,8 @@ from yoto_engine.tasks.task import Batch
 from yoto_spec.models import Port
 from yoto_spec.objectives import OnNumber, Quantile
 
-# The quantile curve bends at these distances from the median, in logit(q), and runs straight on past the last.
+# The quantile curve bends at these distances from the median, in logit(q), and runs straight on past the
+# last.
 _BENDS = (0.0, 0.75, 1.5, 2.25, 3.0, 4.0, 5.0, 14.0)
 
 # Calibration goes half way to what the held-out rows say when this many of them lie in the tail.
@@ -31,7 +35,8 @@ _LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
 class NumberHead(nn.Module):
     """With `under` and `over` at weights u and o, the best prediction is the quantile u / (u + o).
 
-    So the network gives a whole rising quantile curve, and λ only picks the point on it. Quantiles cannot cross.
+    So the network gives a whole rising quantile curve, and λ only picks the point on it. Quantiles cannot
+    cross.
     """
 
     starts: Tensor
