@@ -1,4 +1,4 @@
-"""Accuracy at a demographic-parity gap on Adult: one default run beside Fairlearn's reduction on boosted trees.
+"""Accuracy at a parity gap on Adult: one default run beside Fairlearn's reduction on boosted trees.
 
 Both learn from adult.csv without the column `sex`, and are scored on adult.test. Each gives a set of points,
 and its accuracy at a gap is read off the line through them in the same way.

@@ -1,4 +1,4 @@
-"""The routes to a sparse or small model on Adult, and tuning `l2` by gradient beside a grid of separate runs."""
+"""The routes to a sparse or small model, and tuning `l2` by gradient beside a grid of separate runs."""
 
 import time
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def sizes(adult: Table, seed: int) -> Iterator[list[object]]:
 
 
 def tuning(seeds: range) -> Iterator[list[object]]:
-    """1,000 Fashion-MNIST pictures to train on, as a table of 14×14 pixels, with no early stopping to help."""
+    """1,000 Fashion-MNIST pictures to train on, as a table of 14×14 pixels, with no early stopping."""
     arrays = fashion_arrays(5000)
     pixels = arrays["images"].reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(-1, 196)
     table = table_of(

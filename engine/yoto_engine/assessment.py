@@ -1,4 +1,4 @@
-"""Questions about a trained model that take its data: how it does on other rows, and which λ validates best."""
+"""Questions to a trained model: how it does on other rows, and which λ validates best."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -63,13 +63,14 @@ def _unseen(data: Table, jobs: list[JobSpec]) -> Rows:
         seen |= own_id is not None and own_id == job.split.validation
     if (left := np.count_nonzero(~seen)) < FEWEST_ROWS:
         raise InvalidInput(
-            f"dataset: {left} of its rows played no part in training, and measuring takes {FEWEST_ROWS}; use a newer one"
+            f"dataset: {left} of its rows played no part in training, and measuring takes {FEWEST_ROWS}; "
+            "use a newer one"
         )
     return Rows.all(data)[~seen]
 
 
 def tune(bundle: Bundle, data: Table, held_out: Mapping[str, Table], loss: str | None) -> Resolution:
-    """The λ at which one term's validation loss (by default the first's) is lowest, by gradient descent on λ."""
+    """The λ with the lowest validation loss in one term (by default the first), by gradient descent."""
     manifest, space = bundle.manifest, bundle.manifest.space
     term = next(iter(space.terms)) if loss is None else loss
     if term not in space.terms:

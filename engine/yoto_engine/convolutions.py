@@ -26,7 +26,7 @@ def picture_shape(column: Column, side: int | None) -> Shape:
 
 
 def pyramid(shape: Shape, width: int) -> list[Shape]:
-    """The picture's shape, then each feature map's: half the size and twice the channels, down to about 4×4."""
+    """The picture's shape, then each feature map's: half the size and twice the channels, down to 4×4."""
     levels = [shape]
     while len(levels) == 1 or max(levels[-1][:2]) > _SMALLEST_MAP:
         height, across, _ = levels[-1]

@@ -65,6 +65,7 @@ def check_type(column: Column, wanted: str, field: str) -> None:
     all_blank = wanted != "image" and column.distinct == 0 and column.type != "image"
     if column.type != wanted and not as_labels and not all_blank:
         raise InvalidInput(
-            f"{field}: {quote(column.name)} is a {column.type} column here, but a {wanted} column in training; "
+            f"{field}: {quote(column.name)} is a {column.type} column here, "
+            f"but a {wanted} column in training; "
             f"upload it with the type {wanted}"
         )

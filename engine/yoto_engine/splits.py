@@ -110,7 +110,8 @@ def check_split(split: Split, data: Profile) -> None:
     dates = [column.name for column in data.columns if column.type == "date"]
     if split.kind is None and dates and len(split.datasets) < 2:
         raise InvalidInput(
-            f"split.kind: {quote(dates[0])} holds dates, and a random split of events in time flatters a model; "
+            f"split.kind: {quote(dates[0])} holds dates, "
+            "and a random split of events in time flatters a model; "
             f"choose {{kind: time, column: {dates[0]}}} to test on the latest rows, or {{kind: random}}"
         )
     if split.column is None:
@@ -120,7 +121,8 @@ def check_split(split: Split, data: Profile) -> None:
         raise InvalidInput(f"split.column: {quote(column.name)} is a {column.type} column; choose another")
     if column.missing:
         raise InvalidInput(
-            f"split.column: {quote(column.name)} is blank in {column.missing:,} rows; fill them in or remove them"
+            f"split.column: {quote(column.name)} is blank in {column.missing:,} rows; "
+            "fill them in or remove them"
         )
     if column.distinct < 3:
         raise InvalidInput(

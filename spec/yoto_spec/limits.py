@@ -25,5 +25,6 @@ class Limits(BaseSettings):
         """Refuse `amount` past a limit: `limits.check("max_rows", 7, "the number of rows in inputs")`."""
         if amount > (most := getattr(self, limit)):
             raise TooLarge(
-                f"{what} is {amount:,}, past the limit of {most:,}; make it smaller or raise YOTO_{limit.upper()}"
+                f"{what} is {amount:,}, past the limit of {most:,}; "
+                f"make it smaller or raise YOTO_{limit.upper()}"
             )

@@ -28,7 +28,8 @@ class OnNumber(Spec):
         column = data.column(self.column, f"{field}.column")
         if column.type != "number":
             raise InvalidInput(
-                f"{field}.column: {quote(column.name)} is a {column.type} column, and this objective needs numbers; "
+                f"{field}.column: {quote(column.name)} is a {column.type} column, "
+                "and this objective needs numbers; "
                 "use cross_entropy for classes"
             )
         _check_varies(column, field)
@@ -77,7 +78,8 @@ class OnClasses(Spec):
         column = data.column(self.column, f"{field}.column")
         if column.type not in ("category", "number") or (column.type == "number" and column.counts is None):
             raise InvalidInput(
-                f"{field}.column: {quote(column.name)} is a {column.type} column with {column.distinct:,} values; "
+                f"{field}.column: {quote(column.name)} is a {column.type} column with {column.distinct:,} "
+                "values; "
                 "use squared_error for a measurement, or upload it with the type category"
             )
         _check_varies(column, field)
@@ -135,8 +137,10 @@ class Gap(OnClasses):
         smallest = min(group.counts, key=group.counts.__getitem__)
         if group.counts[smallest] < SMALLEST_GROUP:
             raise InvalidInput(
-                f"{field}.group: {quote(smallest)} in {quote(group.name)} has only {group.counts[smallest]} rows, "
-                f"and a gap needs {SMALLEST_GROUP} in each group; merge it with another group, or leave it blank"
+                f"{field}.group: {quote(smallest)} in {quote(group.name)} has only {group.counts[smallest]} "
+                "rows, "
+                f"and a gap needs {SMALLEST_GROUP} in each group; "
+                "merge it with another group, or leave it blank"
             )
         return super().term(data, field)
 

@@ -177,7 +177,8 @@ class WeightSpace(Record):
         trained = self.terms[name].weight
         if isinstance(trained, Range):
             raise InvalidInput(
-                f"weights.{name} is {number:.9g}, outside the trained range {trained.low:g} to {trained.high:g}; "
+                f"weights.{name} is {number:.9g}, "
+                f"outside the trained range {trained.low:g} to {trained.high:g}; "
                 "choose a weight within it"
             )
         raise InvalidInput(

@@ -82,10 +82,19 @@ def test_a_call_gets_the_same_answer_in_any_batch(demand, vae):
     "inputs",
     [
         [dict(zip(SHOP_INPUTS, row, strict=True)) for row in zip(*SHOP_INPUTS.values(), strict=True)],
-        {"REGION": [" North", "SOUTH ", "mars"], "Stock": ["10", "4e1", 25.0], "price": ["2.50", "$7", "NA"], "demand": 0},
-        {"price": np.array([2.5, 7, np.nan]), "stock": np.array([[10], [40], [25]]), "region": np.array(["north", "south", "x"])},
+        {
+            "REGION": [" North", "SOUTH ", "mars"],
+            "Stock": ["10", "4e1", 25.0],
+            "price": ["2.50", "$7", "NA"],
+            "demand": 0,
+        },
+        {
+            "price": np.array([2.5, 7, np.nan]),
+            "stock": np.array([[10], [40], [25]]),
+            "region": np.array(["north", "south", "x"]),
+        },
     ],
-)  # fmt: skip
+)
 def test_however_the_rows_are_spelt_the_answer_is_the_same(demand, inputs):
     call = demand.prepare(inputs)
     assert (call.blanks, call.unseen) == ({"price": 1}, {"region": 1})

@@ -26,16 +26,25 @@ CHURN = on("cross_entropy", "churn")
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [
-        (task(on("cross_entropy", "chrun")), "task.objectives.o0.column: the dataset has no column 'chrun'; did you mean 'churn'?"),
+        (
+            task(on("cross_entropy", "chrun")),
+            "task.objectives.o0.column: the dataset has no column 'chrun'; did you mean 'churn'?",
+        ),
         (task(on("cross_entropy", "same")), "'same' holds only the value 'x'"),
         (task(on("cross_entropy", "demand")), "use squared_error"),
         (task(on("squared_error", "churn")), "use cross_entropy"),
         (task(on("under", "demand")), "add an objective of kind over"),
         (task(on("quantile", "demand"), on("squared_error", "demand")), "must be the only objective"),
         (task(CHURN, on("false_negative", "churn", positive="maybe")), "no row has the class 'maybe'"),
-        (task(on("false_negative", "churn", positive="yes"), on("false_positive", "churn", positive="no")), "name the same positive class"),
+        (
+            task(on("false_negative", "churn", positive="yes"), on("false_positive", "churn", positive="no")),
+            "name the same positive class",
+        ),
         (task(CHURN, on("parity_gap", "churn", group="tiny")), "'few' in 'tiny' has only 3 rows"),
-        (task(on("cross_entropy", "region"), on("parity_gap", "region", group="segment")), "task.objectives.o1.positive"),
+        (
+            task(on("cross_entropy", "region"), on("parity_gap", "region", group="segment")),
+            "task.objectives.o1.positive",
+        ),
         (task({"kind": "l2"}), "none names a column to predict"),
         (task(CHURN, {"kind": "size"}, hidden=[]), "has no hidden units"),
         (task(CHURN, ignore=["nothing"]), "task.ignore: the dataset has no column 'nothing'"),
@@ -46,7 +55,7 @@ CHURN = on("cross_entropy", "churn")
         ({"kind": "vae"}, "needs pictures"),
         ({"kind": "os.system"}, "no installed task is called 'os.system'"),
     ],
-)  # fmt: skip
+)
 def test_a_job_that_cannot_suit_its_data_is_refused(data, wrong, message):
     with pytest.raises(InvalidInput) as caught:
         check_job(job(wrong), data, {}, Limits())

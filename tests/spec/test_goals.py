@@ -49,7 +49,8 @@ def test_loss_terms_serve_as_aims_and_limits():
     [
         (
             goal(0.01),
-            r"too few to vouch for it with 90% confidence. The closest that holds is gap at most 0\.01782 \(at w=3\)",
+            r"too few to vouch for it with 90% confidence. The closest that holds is gap at most 0\.01782 "
+            r"\(at w=3\)",
         ),
         (goal(0.001), "no λ in the trained range meets it"),
         (Goal(maximize="acuracy"), "did you mean 'accuracy'"),

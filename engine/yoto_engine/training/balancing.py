@@ -25,7 +25,7 @@ class Balancer(nn.Module):
 
     @torch.no_grad()
     def typical(self, positions: Tensor, losses: Tensor, factors: Tensor) -> Tensor:
-        """Take in a batch, and give each example's typical weighted loss: positive, whatever the losses' signs."""
+        """Take in a batch, and give each example's typical weighted loss, which is always positive."""
         nearness = (
             torch.rsub((positions[:, :, None] - self.knots).abs_(), 1, alpha=(_KNOTS - 1) / 2)
             .relu_()

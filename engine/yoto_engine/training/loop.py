@@ -35,7 +35,7 @@ class Diverged(TrainingFailed):
 
 
 class Loop:
-    """Takes a task through the steps of one plan, and leaves it holding the parameters that are worth keeping."""
+    """Takes a task through the steps of one plan, and leaves it with the parameters worth keeping."""
 
     def __init__(
         self,

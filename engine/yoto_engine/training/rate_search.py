@@ -60,7 +60,8 @@ def search_rate(
     sound = {each.lr: each.loss for each in trials.values() if each.loss is not None}
     if not sound:
         raise TrainingFailed(
-            f"training diverged at every rate down to {trials[min(trials)].lr:g}; check the data for extreme values"
+            f"training diverged at every rate down to {trials[min(trials)].lr:g}; "
+            "check the data for extreme values"
         )
     return RateSearch(
         trials=[trials[rung] for rung in sorted(trials)], chosen=min(sound, key=sound.__getitem__)

@@ -33,7 +33,7 @@ class Replayed:
         return torch.cuda.current_stream().wait_stream(self._stream)
 
     def _capture(self) -> Callable[[], None]:
-        """Recording executes nothing, so the run's state is the same afterwards whether or not it succeeds."""
+        """Recording executes nothing, so it leaves the run as it was, whether or not it succeeds."""
         try:
             return self._record(self._step).replay
         except RuntimeError as error:

@@ -93,7 +93,7 @@ class Step:
         return torch.stack([losses[name].float() for name in self.task.space.terms], dim=1)
 
     def _take_in(self, positions: Tensor, losses: Tensor, factors: Tensor) -> Tensor:
-        """Keep the books on a batch's losses, and give what each is multiplied by in the mean that is minimised."""
+        """Keep the books on a batch's losses, and give each one's coefficient in what is minimised."""
         self.totals += losses.mean(0)
         coefficients = factors / len(factors)
         self._sound &= (losses * coefficients).sum(0).abs() < self.ceiling  # NaN fails this too

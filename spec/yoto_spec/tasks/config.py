@@ -30,7 +30,7 @@ class TaskConfig(Spec):
 
     @property
     def datasets(self) -> dict[str, str]:
-        """Other datasets that the task reads, by their place in this config: `{"styles.wave": "the-wave"}`."""
+        """Other datasets that the task reads, by their place here: `{"styles.wave": "the-wave"}`."""
         return {}
 
     def fewest_parameters(self, data: Profile) -> int:

@@ -94,7 +94,8 @@ class SupervisedConfig(TaskConfig):
                 )
             if column.type == "text":
                 raise InvalidInput(
-                    f"task.inputs: {quote(name)} is free text; leave it out, or upload it with the type category"
+                    f"task.inputs: {quote(name)} is free text; "
+                    "leave it out, or upload it with the type category"
                 )
         return list(listed.values())
 

@@ -24,7 +24,7 @@ def choose_knots(values: Array) -> list[float]:
 
 
 def calendar(days: Tensor) -> Tensor:
-    """For each column of days since 1970, five: the day itself, the hour, the weekday, the day of month and month."""
+    """Five columns for each column of days since 1970: itself, the hour, weekday, day of month and month."""
     whole = days.floor()
     # Years that start in March put the leap day last (Hinnant's civil_from_days).
     of_era = _modulo(whole + 719_468, 146_097)

@@ -22,7 +22,7 @@ class Trunk(nn.Module):
                 parameter.mul_(0.1)
 
     def forward(self, features: Tensor, code: Code, size: Tensor | None) -> tuple[Tensor, Tensor | int]:
-        """The outputs, and how many of the layers' parameters are in use at each example's `size` position."""
+        """The outputs, and how many of the layers' parameters are in use at each `size` position."""
         active: list[Tensor | int] = list(self.widths)
         for depth, layer in enumerate(self.layers[:-1]):
             features = layer(features, code).relu()
