@@ -4,6 +4,7 @@
 // `options(context, answers)` lists what may be answered, best first, given the earlier answers.
 
 const SMALLEST_GROUP = 30;
+const YES = /^(yes|y|true|1)$/i;
 
 const names = (columns) => columns.map((column) => column.name);
 const isClasses = (column) =>
@@ -25,10 +26,10 @@ const classTarget = {
 };
 const positive = {
   name: "positive",
-  label: "Which value counts as positive",
+  label: "Positive value",
   options({ dataset }, { column }) {
     const counts = dataset.columns.find((each) => each.name === column)?.counts ?? {};
-    return Object.keys(counts).sort((a, b) => counts[a] - counts[b]);
+    return Object.keys(counts).sort((a, b) => YES.test(b) - YES.test(a) || counts[a] - counts[b]);
   },
 };
 const group = {

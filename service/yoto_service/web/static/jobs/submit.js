@@ -3,7 +3,7 @@
 import { go, href } from "../lib/address.js";
 import { call, get, list, route } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { layout } from "../lib/format.js";
+import { layout, withoutUnset } from "../lib/format.js";
 import { clearFailure, field, form } from "../lib/forms.js";
 import { card, empty, heading, link } from "../lib/widgets.js";
 import { guideCard } from "./guide.js";
@@ -52,9 +52,8 @@ export async function submitView({ query, signal }) {
   return [title, element];
 }
 
-/** A job's spec without the keys that it left unset. */
 export function specText(job) {
-  return layout(JSON.parse(JSON.stringify(job.spec, (_, value) => value ?? undefined)));
+  return layout(withoutUnset(job.spec));
 }
 
 function read(editor) {

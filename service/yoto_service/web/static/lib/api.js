@@ -2,7 +2,7 @@
 
 import { askForToken, token } from "./token.js";
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, detail) {
     super(detail);
     this.status = status;

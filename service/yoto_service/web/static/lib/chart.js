@@ -1,7 +1,7 @@
 // Axes and scales in SVG, drawn at the size that they are shown at.
 
 import { fill, h, svg } from "./dom.js";
-import { number } from "./format.js";
+import { toStep } from "./format.js";
 
 const CHARACTER_WIDTH = 6.6;
 
@@ -52,7 +52,7 @@ export function legend(...entries) {
   return h("ul", { class: "legend" }, items);
 }
 
-function scale({ values, label = (value) => number(value, 6) }, start, end, spacing) {
+function scale({ values, label }, start, end, spacing) {
   const least = values.reduce((a, b) => Math.min(a, b), values[0] ?? 0);
   const most = values.reduce((a, b) => Math.max(a, b), values[0] ?? 1);
   const isFlat = most - least <= 1e-6 * Math.abs(most);
@@ -63,6 +63,7 @@ function scale({ values, label = (value) => number(value, 6) }, start, end, spac
   const rough = (high - low) / Math.max(Math.abs(end - start) / spacing, 3);
   const decade = 10 ** Math.floor(Math.log10(rough));
   const step = decade * [1, 2, 5, 10].find((factor) => factor * decade >= 0.75 * rough);
+  label ??= (tick) => toStep(tick, step);
   pixel.ticks = [];
   for (let index = Math.ceil(low / step); index * step <= high; index++) {
     pixel.ticks.push([pixel(index * step), label(index * step || 0)]);

@@ -7,8 +7,7 @@ export function count(value, noun) {
 
 export function number(value, digits = 4) {
   const size = Math.abs(value);
-  if (size >= 1e9 || (size > 0 && size < 1e-4))
-    return String(Number(value.toPrecision(digits)).toExponential());
+  if (size >= 1e9 || (size > 0 && size < 1e-4)) return Number(value.toPrecision(digits)).toExponential();
   const precision =
     size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
   return value.toLocaleString("en", precision);
@@ -18,13 +17,16 @@ export function percent(share) {
   return `${share > 0 && share < 0.005 ? "<1" : Math.round(100 * share)}%`;
 }
 
+/** A value with as many decimals as it takes to show a change of `step`. */
+export function toStep(value, step) {
+  if (!(step >= 1e-7 && step < 1e8)) return number(value);
+  const decimals = Math.max(-Math.floor(Math.log10(step) + 1e-9), 0);
+  return value.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+}
+
 /** A value and the ends of its interval, with no more digits than the interval's width supports. */
 export function measured({ value, low, high }) {
-  const width = high - low;
-  if (!(width > 1e-6 && width < 1e9)) return [value, low, high].map((each) => number(each));
-  const decimals = Math.max(1 - Math.floor(Math.log10(width)), 0);
-  const precision = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
-  return [value, low, high].map((each) => each.toLocaleString("en", precision));
+  return [value, low, high].map((each) => toStep(each, (high - low) / 10));
 }
 
 export function bytes(size) {
@@ -59,4 +61,9 @@ export function layout(value, atom = JSON.stringify, indent = "", width = 76) {
   const line = open + members.join(", ") + close;
   if (!line.includes("\n") && indent.length + line.length <= width) return line;
   return `${open}\n${inner}${members.join(`,\n${inner}`)}\n${indent}${close}`;
+}
+
+/** A copy without the keys that the server writes as null because they were not set. */
+export function withoutUnset(value) {
+  return JSON.parse(JSON.stringify(value, (_, each) => each ?? undefined));
 }

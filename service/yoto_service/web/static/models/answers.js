@@ -3,6 +3,7 @@
 import { h } from "../lib/dom.js";
 import { number, percent } from "../lib/format.js";
 import { badge, gauge, table, valueOf } from "../lib/widgets.js";
+import { isPicture } from "./chains.js";
 
 const MOST_INPUTS = 50;
 const TONES = ["", "accent", "good", "warn"];
@@ -33,10 +34,8 @@ export function predictions(chain, rows, answers, ends) {
 export function gallery(chain, rows, answers) {
   const figures = rows.map(({ inputs }, index) => {
     const values = [...chain.inputs.map((port) => [port, inputs.get(port.name)]), ...answers[index]];
-    const pictures = values
-      .filter(([port]) => port.type === "image")
-      .map(([port, value]) => valueOf(port, value));
-    const others = [...answers[index]].filter(([port]) => port.type !== "image");
+    const pictures = values.filter(([port]) => isPicture(port)).map(([port, value]) => valueOf(port, value));
+    const others = [...answers[index]].filter(([port]) => !isPicture(port));
     const words = others.map(([port, value]) => h("div", null, `${port.name}: `, presenter(port, [])(value)));
     return h("figure", null, h("div", null, pictures), h("figcaption", { class: "hint" }, words));
   });

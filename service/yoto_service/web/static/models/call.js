@@ -2,10 +2,11 @@
 
 import { route } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { withoutUnset } from "../lib/format.js";
 import { actionButton, tick } from "../lib/forms.js";
 import { token } from "../lib/token.js";
 import { card } from "../lib/widgets.js";
-import { exampleOf } from "./chains.js";
+import { exampleOf, isPicture } from "./chains.js";
 import { curl, PICTURE, python } from "./snippets.js";
 
 const LANGUAGES = { curl, Python: python };
@@ -18,12 +19,11 @@ export function callCard({ name, ref: pinned, isLive, info }, choice) {
 
   function update() {
     if (!operation) return;
-    const valueFor = (port) => (port.type === "image" ? PICTURE : row ? row.get(port.name) : exampleOf(port));
+    const valueFor = (port) => (isPicture(port) ? PICTURE : row ? row.get(port.name) : exampleOf(port));
     const body = {
       inputs: Object.fromEntries(operation.inputs.map((port) => [port.name, [valueFor(port)]])),
       operation: operation.name === info.default_operation ? undefined : operation.name,
-      // The round trip drops the keys that a stored goal leaves unset.
-      ...JSON.parse(JSON.stringify(choice.request, (_, value) => value ?? undefined)),
+      ...withoutUnset(choice.request),
     };
     const server = new URL(".", location).href;
     const url = server + route`models/${ref}/predict`;

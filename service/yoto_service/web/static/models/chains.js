@@ -14,7 +14,7 @@ export function chainsOf({ info, dataset }) {
   }));
   const columnFor = (port) =>
     (dataset?.columns ?? []).find((column) =>
-      port.type === "image" ? column.type === "image" : column.name === port.name,
+      isPicture(port) ? column.type === "image" : column.name === port.name,
     );
   const canFeed = (port) => columnFor(port) || !["tensor", "bytes"].includes(port.type);
   const firsts = operations.filter(({ inputs }) => inputs.every(canFeed));
@@ -39,7 +39,7 @@ export function exampleOf({ type, example, shape }) {
   return example ?? (type === "tensor" ? zeros(shape) : null);
 }
 
-export function columnsOf(ports, rows) {
+function columnsOf(ports, rows) {
   return Object.fromEntries(ports.map(({ name }) => [name, rows.map((row) => row.get(name))]));
 }
 
@@ -61,4 +61,8 @@ export async function run({ steps }, ref, inputs, weights) {
     );
   }
   return answers;
+}
+
+export function isPicture(port) {
+  return port.type === "image";
 }
