@@ -23,6 +23,7 @@ from yoto_spec.models import Bundle
 
 PAINTINGS = {"starry": "starry_night_google.jpg", "scream": "the_scream.jpg"}
 SHARES = (0, 0.25, 0.5, 0.75, 1)
+MEASURED_PHOTOS = 50
 #: The grid's columns. Each starts from the lowest weight for both styles and for smoothness.
 BLENDS = [
     {},
@@ -43,16 +44,16 @@ def fit(images: Path, full: bool) -> Bundle:
     if full:
         return train(photos, task, paintings)
     small = {"width": 16, "image_size": 64, "style_size": 128}
-    return train(photos, task | small, paintings, steps=1800, batch_size=2, validate_every=900)
+    return train(photos, task | small, paintings, steps=800, batch_size=2, validate_every=800)
 
 
 def print_losses(bundle: Bundle, photos: Table) -> None:
     """One weight crosses its range while the others stay in the middle of theirs."""
     task, space = restore(bundle).to(choose_device("auto")), bundle.manifest.space
-    examples, rows = task.examples(Rows.all(photos)), []
+    examples, rows = task.examples(Rows.all(photos)[:MEASURED_PHOTOS]), []
     for term, span in space.ranges.items():
         grid = [space.middle | {term: span.at(share)} for share in SHARES]
-        points = measure_front(task, examples, np.arange(photos.rows), grid).points
+        points = measure_front(task, examples, np.arange(MEASURED_PHOTOS), grid).points
         rows.append([term, f"{span.low:g} to {span.high:g}", *(f"{p.losses[term]:.3f}" for p in points)])
     print_table(["term", "weight", *(f"{share:.0%}" for share in SHARES)], rows)
 

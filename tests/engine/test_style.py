@@ -120,7 +120,7 @@ def test_each_row_gets_its_own_blend(predictor):
     assert red - blue > 50
 
 
-@pytest.mark.parametrize("size", [(1, 1), (1, 9), (2, 3), (5, 1), (37, 50), (6, 531)])
+@pytest.mark.parametrize("size", [(1, 1), (1, 9), (2, 3), (5, 1), (37, 50), (6, 531), (9, 4100)])
 def test_onnx_paints_any_size_as_torch_does(bundle, predictor, size):
     pixels = np.random.default_rng(0).integers(0, 256, (1, *size, 3), dtype=np.uint8)
     assert predictor.runtime == "onnx"

@@ -8,7 +8,7 @@ from yoto_spec.tasks.style import FeatureNetwork
 
 # relu3_3 of VGG16, and the second stage of ResNet-18.
 _CONTENT_STAGE = 2
-# A photo that is already in a style still counts as this far from it, as a share of the size of the style's matrix.
+# A photo that is already in a style still counts as this far from it, relative to the style's matrix.
 _LEAST_DISTANCE = 0.002
 # About the mean step between neighbouring pixels in a photo.
 _TYPICAL_STEP = 0.05
@@ -18,7 +18,7 @@ _TINY = 1e-12
 
 
 class Critic(nn.Module):
-    """Judges a repainted photo. Its state is each style's Gram matrices, so it needs the paintings only once."""
+    """Judges a repainted photo. Its state is each style's Gram matrices, so it needs a painting once."""
 
     def __init__(self, network: FeatureNetwork, styles: list[str]):
         super().__init__()
@@ -39,7 +39,7 @@ class Critic(nn.Module):
             / (_distances(own, targets) + _LEAST_DISTANCE * targets.square().mean(1) + _TINY)
             for gram, own, targets in zip(grams, own_grams, self.buffers(), strict=True)
         ]
-        steps = sum(_mean(painted.diff(dim=axis).abs()) for axis in (2, 3)) / 2
+        steps = (_mean(painted.diff(dim=2).abs()) + _mean(painted.diff(dim=3).abs())) / 2
         return {
             "content": _mean((content - own_content).square()) / (_mean(own_content.square()) + _TINY),
             **dict(zip(self.styles, torch.stack(remaining).mean(0).unbind(1), strict=True)),

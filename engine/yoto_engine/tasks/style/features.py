@@ -46,8 +46,12 @@ def resnet18(tensors: Tensors, maps: Tensor) -> Iterator[Tensor]:
 
     def layer(maps: Tensor, convolution: str, norm: str, stride: int = 1) -> Tensor:
         weight = tensors[f"{convolution}.weight"]
-        moments = (tensors[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
-        return batch_norm(conv2d(maps, weight, None, stride, weight.shape[-1] // 2), *moments)
+        mean, variance, scale, shift = (
+            tensors[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias")
+        )
+        return batch_norm(
+            conv2d(maps, weight, None, stride, weight.shape[-1] // 2), mean, variance, scale, shift
+        )
 
     yield (maps := layer(maps, "conv1", "bn1", 2).relu_())
     maps = max_pool2d(maps, 3, 2, 1)
@@ -85,7 +89,7 @@ NETWORKS: dict[FeatureNetwork, Network] = {
 
 
 def feature_maps(name: FeatureNetwork, pictures: Tensor) -> list[Tensor]:
-    """From shallow to deep, for RGB pictures between 0 and 1. The first call on a device loads the network."""
+    """From shallow to deep, for RGB pictures between 0 and 1. The first call loads the network."""
     tensors, mean, deviation = _load(name, pictures.device)
     return list(NETWORKS[name].stages(tensors, (pictures - mean) / deviation))
 
@@ -99,9 +103,7 @@ def _load(name: FeatureNetwork, device: torch.device) -> tuple[Tensors, Tensor, 
             wanted = [key for key in file.offset_keys() if key.startswith(network.prefixes)]
             tensors = {key: file.get_tensor(key) for key in wanted}
         list(network.stages(tensors, torch.zeros(1, 3, 16, 16)))
-    except (
-        Exception
-    ) as error:  # the hub's client, a damaged file and another network's each fail in their own ways
+    except Exception as error:  # a download, a damaged file and a wrong one fail in unrelated ways
         problem = (
             f"YOTO_PRETRAINED_DIR holds no sound {name}/{_FILE}; download it there"
             if folder

@@ -9,6 +9,8 @@ from torch.nn.functional import interpolate, pixel_shuffle
 
 from yoto_engine.film import Code, Conditioner, Film, Modulated
 
+# A longer picture is painted at a whole fraction of its size, which bounds the network's time and memory.
+_LONGEST_SIDE = 2048
 _BLOCKS = 4
 _GRAIN_CHANNELS = 4
 _GRAIN_SIDE = 128
@@ -33,6 +35,17 @@ class _Layer(nn.Module):
         return maps if self.film is None else self.film(maps, code)
 
 
+class _Residual(nn.Module):
+    def __init__(self, width: int, conditioner: Conditioner):
+        super().__init__()
+        self.first = _Layer(_convolution(width, width), conditioner)
+        self.second = _Layer(_convolution(width, width), conditioner)
+
+    def forward(self, maps: Tensor, code: Code) -> Tensor:
+        change: Tensor = self.second(self.first(maps, code).relu(), code)
+        return maps + change
+
+
 class Painter(nn.Module):
     """From RGB pictures between 0 and 1 to the same, at any size."""
 
@@ -45,10 +58,7 @@ class Painter(nn.Module):
         self.to_quarter = _Layer(_convolution(width, wide, stride=2), conditioner)
         self.register_buffer("grain", torch.randn(1, _GRAIN_CHANNELS, _GRAIN_SIDE, _GRAIN_SIDE))
         self.from_grain = Modulated(nn.Conv2d(_GRAIN_CHANNELS, wide, 1), conditioner)
-        self.blocks = nn.ModuleList(
-            nn.ModuleList(_Layer(_convolution(wide, wide), conditioner) for _ in range(2))
-            for _ in range(_BLOCKS)
-        )
+        self.blocks = nn.ModuleList(_Residual(wide, conditioner) for _ in range(_BLOCKS))
         self.narrow = _Layer(_convolution(wide, width), conditioner)
         self.merge = _Layer(_convolution(width, width), conditioner)
         self.paint = Modulated(_convolution(width, 3 * 4), conditioner)
@@ -62,19 +72,26 @@ class Painter(nn.Module):
     def forward(self, pictures: Tensor, code: Code, strength: Tensor) -> Tensor:
         """`strength`, one per picture and from 0 to 1, is how far the paint covers it."""
         centred = 2 * pictures - 1
-        half = self.to_half(centred, code).relu()
-        maps = self.to_quarter(half, code).relu()
-        maps = maps + self.from_grain(self._grain(maps), code)
-        for first, second in self.blocks:
-            maps = maps + second(first(maps, code).relu(), code)
-        maps = interpolate(self.narrow(maps, code).relu(), scale_factor=2)
-        maps = self.merge(half + _crop(maps, half), code).relu()
-        paint = _crop(pixel_shuffle(self.paint(maps, code), 2), pictures)
-        canvas = (self.keep(centred, code) + paint).float() / 2 + 0.5
+        height, width = pictures.shape[2:]
+        shrink = (torch.sym_max(height, width) - 1) // _LONGEST_SIDE + 1
+        size = (height - 1) // shrink + 1, (width - 1) // shrink + 1
+        paint = self._strokes(interpolate(centred, size, mode="bilinear", antialias=True), code)
+        paint = interpolate(paint.float(), (height, width), mode="bilinear")
+        canvas: Tensor = (self.keep(centred, code) + paint) / 2 + 0.5
         return (pictures + strength[:, None, None, None] * (canvas - pictures)).clamp(0, 1)
 
+    def _strokes(self, pictures: Tensor, code: Code) -> Tensor:
+        half = self.to_half(pictures, code).relu()
+        maps = self.to_quarter(half, code).relu()
+        maps = maps + self.from_grain(self._grain(maps), code)
+        for block in self.blocks:
+            maps = block(maps, code)
+        maps = interpolate(self.narrow(maps, code).relu(), scale_factor=2)
+        maps = self.merge(half + _crop(maps, half), code).relu()
+        return _crop(pixel_shuffle(self.paint(maps, code), 2), pictures)
+
     def _grain(self, maps: Tensor) -> Tensor:
-        """Noise, from which to make strokes where the photo is blank. Outside training it is always the same."""
+        """Noise to make strokes from where the photo is blank. Outside training it is always the same."""
         rows, _, height, width = maps.shape
         if self.training:
             return torch.randn(rows, _GRAIN_CHANNELS, height, width, device=maps.device)

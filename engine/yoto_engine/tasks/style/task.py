@@ -37,7 +37,7 @@ class Style(Task[StyleConfig, StyleBlueprint]):
     config_type = StyleConfig
     blueprint_type = StyleBlueprint
     replayable = True
-    bfloat16 = True
+    autocast = True
     most_held_out = (16, 64)
 
     @classmethod
@@ -99,7 +99,7 @@ def _painting(config: StyleConfig, style: str, table: Table) -> Tensor:
     if column is None or column.image_shape is None or table.rows != 1:
         raise InvalidInput(
             f"task.styles.{style}: the dataset {quote(config.styles[style])} holds "
-            f"{table.rows if column else 'no'} pictures; upload the style's one picture as a dataset of its own"
+            f"{table.rows if column else 'no'} pictures; upload one picture as a dataset of its own"
         )
     height, width, _ = column.image_shape
     stretch = math.sqrt(min(max(width / height, 1 / _LONGEST_ASPECT), _LONGEST_ASPECT))
