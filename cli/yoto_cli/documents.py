@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,12 @@ from yoto_spec.datasets import ReadOptions
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.goals import Goal
 from yoto_spec.jobs import JobSpec
+from yoto_spec.management import is_path
 from yoto_spec.schema import parse
+from yoto_spec.tasks import InstalledConfig
+
+#: Adds a file to the store, and gives its id.
+Upload = Callable[[Path], str]
 
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
@@ -57,16 +63,35 @@ def read_job(file: Path) -> JobSpec:
     return parse(JobSpec, fields)
 
 
-def find_dataset(dataset: str, field: str, beside: Path, add: Callable[[Path], str]) -> str:
+def with_uploads(spec: JobSpec, beside: Path, add_dataset: Upload, add_parameters: Upload) -> JobSpec:
+    """A job in which each dataset, and `init_from`, is an upload's id if it was a path."""
+    ids = {field: find_upload(name, field, beside, add_dataset) for field, name in _datasets(spec).items()}
+    # A folder by a model's name, such as one of its results, is not what `init_from` means.
+    if spec.init_from is not None and is_path(spec.init_from):
+        ids["init_from"] = find_upload(spec.init_from, "init_from", beside, add_parameters)
+    return spec.with_fields(ids)
+
+
+def _datasets(spec: JobSpec) -> dict[str, str]:
+    """Only its own package knows which keys of an installed task name datasets, and it may not be here."""
+    if isinstance(spec.task, InstalledConfig):
+        from yoto_engine.submission import datasets_of
+
+        with suppress(InvalidInput):
+            return datasets_of(spec)
+    return spec.datasets
+
+
+def find_upload(name: str, field: str, beside: Path, add: Upload) -> str:
     """The id that `add` gives a path, which is looked for `beside` a job and then here; or else the name."""
-    path = Path(dataset).expanduser()
-    if dataset and (found := next(filter(Path.exists, (beside / path, path)), None)):
+    path = Path(name).expanduser()
+    if name and (found := next(filter(Path.exists, (beside / path, path)), None)):
         return add(found)
-    if "/" in dataset:
+    if is_path(name):
         raise InvalidInput(
-            f"{field}: there is no file {quote(dataset, 200)} in {beside.resolve()}; check the path"
+            f"{field}: there is no file {quote(name, 200)} in {beside.resolve()}; check the path"
         )
-    return dataset
+    return name
 
 
 def read_goal(text: str | None) -> Goal | None:

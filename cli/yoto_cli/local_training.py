@@ -6,20 +6,21 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
-from yoto_cli.documents import find_dataset
+from yoto_cli.documents import with_uploads
 from yoto_cli.terminal import remark
 from yoto_cli.watching import training_display
+from yoto_engine.submission import open_tables
+from yoto_engine.warm_start.origins import Origin
 from yoto_service.api.intake import Intake
 from yoto_service.settings import ServiceSettings
 from yoto_spec.datasets import ReadOptions
 from yoto_spec.errors import Unavailable
 from yoto_spec.jobs import JobSpec
-from yoto_spec.management import with_datasets
 from yoto_spec.progress import Interrupted, Report
 from yoto_store.checkpoints import Checkpoints
-from yoto_store.datasets import DatasetStore
 from yoto_store.files import Files, LocalFiles
 from yoto_store.jobs import new_job_id
+from yoto_store.loans import Loans
 from yoto_store.models import ModelStore
 
 
@@ -28,12 +29,12 @@ def train_here(
 ) -> tuple[int, int]:
     """The version that the job published, and the one that is live."""
     files = Files.open(settings)
-    intake = Intake(DatasetStore(files), settings.limits)
+    intake = Intake(files, settings.limits)
 
     def add(path: Path) -> str:
         return intake.add(path, path.resolve().name if path.is_dir() else path.name, options).id
 
-    spec = intake.pin(with_datasets(spec, lambda part, name: find_dataset(name, part, job_file.parent, add)))
+    spec = intake.pin(with_uploads(spec, job_file.parent, add, lambda path: intake.add_parameters(path).id))
 
     from yoto_engine.training.job import train
 
@@ -43,12 +44,12 @@ def train_here(
         sha256(spec.model_dump_json().encode()).hexdigest()[:24],
     )
     with (
-        intake.tables(spec) as (data, held_out),
+        Loans(files) as loans,
         training_display() as show,
         _Terminal(Checkpoints(scratch, key, 1), show) as host,
     ):
         try:
-            bundle = train(spec, data, held_out, host, settings.limits)
+            bundle = train(spec, *open_tables(spec, loans), host, settings.limits, Origin.of(spec, loans))
         except Interrupted:
             remark("stopped at a checkpoint; the same command goes on from there", "yellow")
             raise KeyboardInterrupt from None

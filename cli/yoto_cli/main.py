@@ -7,7 +7,19 @@ from typing import NoReturn
 import typer
 from pydantic import ValidationError
 
-from yoto_cli.commands import assessment, datasets, deployment, jobs, models, predict, servers, train
+from yoto_cli.commands import (
+    assessment,
+    audits,
+    codec,
+    datasets,
+    deployment,
+    jobs,
+    models,
+    parameters,
+    predict,
+    servers,
+    train,
+)
 from yoto_cli.terminal import remark
 from yoto_spec import errors
 from yoto_spec.schema import explain
@@ -32,11 +44,21 @@ app = typer.Typer(
 command: Callable[..., None]
 for command in (servers.demo, servers.up, train.train, jobs.submit, predict.predict, assessment.export):
     app.command()(command)
+for command in (codec.compress, codec.decompress):
+    app.command(rich_help_panel="For a codec")(command)
 for command in (servers.api, servers.worker, servers.serve, deployment.tokens, deployment.health):
     app.command(rich_help_panel="For deployment")(command)
-for command in (assessment.front, assessment.evaluate, assessment.compare, assessment.tune):
+for command in (
+    assessment.front,
+    assessment.evaluate,
+    assessment.compare,
+    assessment.tune,
+    audits.audit,
+    audits.audits,
+):
     models.app.command()(command)
 app.add_typer(datasets.app, name="datasets")
+app.add_typer(parameters.app, name="parameters")
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(models.app, name="models")
 

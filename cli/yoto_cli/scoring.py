@@ -16,7 +16,7 @@ from yoto_engine.data.stream import open_stream
 from yoto_spec.datasets import ReadOptions
 from yoto_spec.errors import InvalidInput, TooLarge, quote, suggest
 from yoto_spec.goals import Goal
-from yoto_spec.inference import MOST_SWEEP_POINTS, ModelInfo, SweepReply
+from yoto_spec.inference import DECOMPRESS, MOST_SWEEP_POINTS, ModelInfo, SweepReply
 from yoto_spec.limits import Limits
 
 Chunk = Mapping[str, Any]
@@ -44,7 +44,12 @@ class Scorer:
             raise InvalidInput(
                 f"--operation: the model has no {quote(name)}; {suggest(name, info.operations)}"
             )
-        self._ports = info.operations[name]
+        # An optional input such as `max_bytes` chooses λ for its row, and here λ is fixed at the start.
+        required = [port for port in info.operations[name].inputs if not port.optional]
+        self._ports = info.operations[name].model_copy(update={"inputs": required})
+        if any(port.type == "bytes" for port in required):
+            fix = "use `yoto decompress`" if name == DECOMPRESS else "send them with a Python client"
+            raise InvalidInput(f"--operation: {name} takes files that no table holds; {fix}")
         if tensors := [port.name for port in self._ports.inputs if port.type == "tensor"]:
             raise InvalidInput(
                 f"--operation: {name} takes the tensor {tensors[0]}; send it with a Python client"

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from yoto_cli.outputs import Write, csv_rows, inert, replacing
+from yoto_spec.compressed import SUFFIX
 from yoto_spec.errors import InvalidInput
 from yoto_spec.inference import OperationInfo, Outcome, PortInfo
 
 Columns = Iterator[tuple[str, Sequence[object]]]
+
+_FILES = {"image": ".png", "bytes": SUFFIX}
 
 
 class Sheet:
@@ -43,24 +46,24 @@ class Sheet:
             for label, column in zip(port.labels or range(matrix.shape[1]), matrix.T.tolist(), strict=True):
                 yield f"{port.name}[{label}]{suffix}", column
             return
-        if port.type == "image":
-            ending = f"{port.name}{suffix}.png".replace("/", "_")
+        if port.type in _FILES:
+            ending = f"{port.name}{suffix}{_FILES[port.type]}".replace("/", "_")
             names = [f"{self.rows + row:06}-{ending}" for row in range(1, len(values) + 1)]
-            for name, picture in zip(names, values, strict=True):
-                (self._folder / name).write_bytes(b64decode(picture))
+            for name, file in zip(names, values, strict=True):
+                (self._folder / name).write_bytes(b64decode(file))
             values = names
         yield f"predicted_{port.name}{suffix}", values if port.type == "number" else inert(values)
 
 
 @contextmanager
 def open_sheet(path: Path | None, ports: OperationInfo, grid: list[dict[str, float]]) -> Iterator[Sheet]:
-    """A CSV file or, if the model gives pictures, a folder with `predictions.csv` as its index."""
-    if all(port.type != "image" for port in ports.outputs):
+    """A CSV file or, if the model gives files, a folder with `predictions.csv` as its index."""
+    if all(port.type not in _FILES for port in ports.outputs):
         with csv_rows(path) as write:
             yield Sheet(write, ports, grid, Path())
         return
     if path is None or path.exists():
-        raise InvalidInput("--output: this model gives pictures; name a new folder for them")
+        raise InvalidInput("--output: this model gives files; name a new folder for them")
     with replacing(path) as folder:
         folder.mkdir()
         with csv_rows(folder / "predictions.csv") as write:

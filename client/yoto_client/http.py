@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from yoto_client.http_jobs import JobCalls
 from yoto_client.http_session import PATIENT, route
+from yoto_spec.audits import Audit, AuditSpec
 from yoto_spec.fronts import Front
 from yoto_spec.goals import Goal, Resolution
 from yoto_spec.inference import ModelInfo, PredictReply, ResolveReply, SweepReply
@@ -34,7 +35,7 @@ class Client(JobCalls):
     ) -> PredictReply:
         """`inputs` is `{name: values}`, a list of rows or a data frame.
 
-        Pictures go in as the bytes of their files, and come back as base64.
+        Pictures and other files go in as bytes, and come back as base64.
         """
         body = {
             "inputs": _columns(inputs),
@@ -77,9 +78,9 @@ class Client(JobCalls):
     def front(self, ref: str, evaluation: str | None = None) -> Front:
         return self._ask(Front, "GET", route("models", ref, "front"), params={"evaluation": evaluation})
 
-    def delete_model(self, ref: str) -> None:
-        """`name` deletes the model with all that it has. `name@3` deletes one version."""
-        self._send("DELETE", route("models", ref))
+    def delete_model(self, ref: str, *, force: bool = False) -> None:
+        """`name` deletes the model with all that it has, and `name@3` one version. A codec needs `force`."""
+        self._send("DELETE", route("models", ref), params={"force": force})
 
     def versions(self, name: str) -> Iterator[Version]:
         return self._members(Page[Version], route("models", name, "versions"))
@@ -138,6 +139,16 @@ class Client(JobCalls):
 
     def tune(self, ref: str, loss: str | None = None) -> Resolution:
         return self._ask(Resolution, "POST", route("models", ref, "tune"), {"loss": loss}, timeout=PATIENT)
+
+    def start_audit(self, ref: str, settings: AuditSpec | Mapping[str, object] | None = None) -> Audit:
+        """Queue an audit's fixed-λ jobs, other than those that have a result already."""
+        return self._ask(Audit, "POST", route("models", ref, "audit"), settings, timeout=PATIENT)
+
+    def audit(self, ref: str, audit_id: str) -> Audit:
+        return self._ask(Audit, "GET", route("models", ref, "audits", audit_id))
+
+    def audits(self, ref: str) -> Iterator[Audit]:
+        return self._members(Page[Audit], route("models", ref, "audits"))
 
     def export(
         self,

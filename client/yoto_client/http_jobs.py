@@ -1,4 +1,4 @@
-"""The HTTP calls on datasets, jobs and workers."""
+"""The HTTP calls on datasets, parameters, jobs and workers."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from yoto_client.http_session import PATIENT, Session, route
 from yoto_spec.datasets import Dataset, ReadOptions
 from yoto_spec.errors import TrainingFailed, Unavailable
 from yoto_spec.jobs import JobSpec
-from yoto_spec.management import Sample
+from yoto_spec.management import Parameters, Sample
 from yoto_spec.runs import FINISHED, Event, Job, Status, StatusChanged, WorkerInfo
 from yoto_spec.schema import Page
 
@@ -28,7 +28,7 @@ class JobCalls(Session):
     def upload(
         self, path: str | PathLike[str], name: str | None = None, options: ReadOptions | None = None
     ) -> Dataset:
-        """Add a table, or an archive or a folder of pictures."""
+        """Add a table, a picture, or an archive or a folder of pictures."""
         fields = {"name": name, **(options.model_dump(exclude_defaults=True) if options else {})}
         form = {
             key: each if isinstance(each, str) else json.dumps(each) for key, each in fields.items() if each
@@ -50,6 +50,17 @@ class JobCalls(Session):
 
     def delete_dataset(self, name_or_id: str) -> None:
         self._send("DELETE", route("datasets", name_or_id))
+
+    def upload_parameters(self, path: str | PathLike[str]) -> Parameters:
+        """Add a safetensors file, whose `id` a job can give as `init_from`."""
+        with Path(path).open("rb") as file:
+            return self._ask(Parameters, "POST", route("parameters"), files={"file": file}, timeout=PATIENT)
+
+    def parameters(self) -> Iterator[Parameters]:
+        return self._members(Page[Parameters], route("parameters"))
+
+    def delete_parameters(self, upload_id: str) -> None:
+        self._send("DELETE", route("parameters", upload_id))
 
     def submit(self, spec: JobSpec | Mapping[str, object], *, idempotency_key: str | None = None) -> Job:
         headers = {"Idempotency-Key": idempotency_key.encode()} if idempotency_key else {}

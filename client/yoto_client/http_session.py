@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from yoto_spec.errors import InvalidInput, Unavailable, YotoError, quote
 from yoto_spec.names import check_name
 from yoto_spec.problems import Problem
-from yoto_spec.schema import M, Page
+from yoto_spec.schema import REPLY, M, Page
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -88,7 +88,7 @@ class Session:
 
     def _ask(self, reply: type[M], method: str, path: str, body: object = None, **options: Any) -> M:
         try:
-            return reply.model_validate_json(self._send(method, path, body, **options))
+            return reply.model_validate_json(self._send(method, path, body, **options), context=REPLY)
         except ValidationError as error:
             problem = "does not answer as this release of yoto-serve does; check the address, or upgrade"
             raise YotoError(f"{self.url} {problem}") from error

@@ -153,7 +153,7 @@ def _split(reply: pb.PredictResponse, calls: list[_Call]) -> list[Prediction]:
     by_row: list[Prediction] = []
     for call in calls:
         start = len(by_row)
-        weights = {term: used[start] if type(used) is list else used for term, used in whole.weights.items()}
+        weights = {term: _own(used, start, call.rows) for term, used in whole.weights.items()}
         outputs = {name: values[start : start + call.rows] for name, values in whole.outputs.items()}
         results.append(Prediction(whole.model, whole.version, weights, outputs, {}, {}))
         by_row += results[-1:] * call.rows
@@ -164,3 +164,11 @@ def _split(reply: pb.PredictResponse, calls: list[_Call]) -> list[Prediction]:
         for counts in found:
             counts[gaps.name] = counts.get(gaps.name, 0) + 1
     return results
+
+
+def _own(used: float | list[float], start: int, rows: int) -> float | list[float]:
+    """One call's share of a term's weights. A codec may settle on another for each of its rows."""
+    if not isinstance(used, list):
+        return used
+    own = used[start : start + rows]
+    return own[0] if own.count(own[0]) == rows else own

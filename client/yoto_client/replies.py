@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.tensors import Tensors, read_tensor
+from yoto_spec.schema import REPLY
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -21,7 +22,7 @@ class Prediction:
     #: The version and the weights that really gave the outputs.
     version: int
     weights: dict[str, Any]
-    #: One value for each row: an array, or a list of class names or of PNG files.
+    #: One value for each row: an array, or a list of class names or of files.
     outputs: dict[str, Any]
     #: For each input that had any, how many values were blank, and how many were categories new to the model.
     blanks: dict[str, int]
@@ -41,7 +42,8 @@ def swept(reply: pb.SweepResponse) -> list[Prediction]:
 
 def record(kind: type[M], reply: Message) -> M:
     return kind.model_validate(
-        MessageToDict(reply, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
+        MessageToDict(reply, preserving_proto_field_name=True, always_print_fields_with_no_presence=True),
+        context=REPLY,
     )
 
 

@@ -1,15 +1,57 @@
-"""Everything that can be known to be wrong with a job before it runs."""
+"""A job before it runs: what it reads, and everything that can be known to be wrong with it."""
 
 from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol, TypeVar
 
+from yoto_engine.data.table import Table
 from yoto_engine.rows import check_type
-from yoto_engine.splits import check_split
-from yoto_engine.tasks.installed import typed_config
-from yoto_spec.datasets import Profile, label_key
+from yoto_engine.splits import Parts, check_split, split_rows
+from yoto_engine.tasks.installed import find_task, typed_config
+from yoto_spec.datasets import Dataset, Profile, label_key
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.jobs import JobSpec
 from yoto_spec.limits import Limits
+from yoto_spec.models import Bundle, Manifest
 from yoto_spec.weights import WeightSpace
+
+T = TypeVar("T")
+
+
+class Library(Protocol):
+    """Where the things that a job names are kept. Each method raises `NotFound` for one that is gone."""
+
+    def table(self, dataset: str) -> tuple[Path, Dataset]: ...
+
+    def parameters(self, upload: str) -> Path: ...
+
+    def manifest(self, ref: str) -> Manifest: ...
+
+    def bundle(self, ref: str) -> Bundle: ...
+
+
+def datasets_of(spec: JobSpec) -> dict[str, str]:
+    """`spec.datasets`, with those that only an installed task's own config knows to be datasets."""
+    return spec.model_copy(update={"task": typed_config(spec.task)}).datasets
+
+
+def by_part(fields: Mapping[str, T]) -> tuple[T, dict[str, T]]:
+    """Something for each of a job's datasets, as `data` and `held_out`: `test`, `task.styles.wave`."""
+    parts = {field.removeprefix("split."): each for field, each in fields.items()}
+    return parts.pop("dataset"), parts
+
+
+def open_tables(spec: JobSpec, library: Library) -> tuple[Table, dict[str, Table]]:
+    return by_part({field: Table(*library.table(name)) for field, name in datasets_of(spec).items()})
+
+
+def split_job(spec: JobSpec, data: Table, held_out: Mapping[str, Table]) -> Parts:
+    """The parts that a job's own data and seed give."""
+    strata = typed_config(spec.task).strata(data.profile)
+    others = {part: held_out[part] for part in spec.split.datasets}
+    return split_rows(
+        spec.split, data, others, strata, spec.seed, find_task(spec.task.kind).load().most_held_out
+    )
 
 
 def check_job(spec: JobSpec, data: Profile, held_out: Mapping[str, Profile], limits: Limits) -> WeightSpace:

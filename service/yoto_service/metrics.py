@@ -4,6 +4,7 @@ A version's figures live and die with the loaded version, which bounds the label
 that only the event loop touches, and take Prometheus's form when they are scraped.
 """
 
+import asyncio
 import os
 from bisect import bisect_left
 from collections import Counter as Counts
@@ -49,7 +50,7 @@ class Usage:
             name: Histogram([span.at(tenth / 10) for tenth in range(11)])
             for name, span in space.ranges.items()
         }
-        #: Calls by how they chose λ: `weights`, `goal`, `default`, `sweep` or `preset:<name>`.
+        #: Calls by how they chose λ: `weights`, `goal`, `default`, `sweep`, `data` or `preset:<name>`.
         self.choices: Counts[str] = Counts()
 
     def record(self, choice: str, weights: Resolved, seconds: float) -> None:
@@ -69,9 +70,15 @@ class Metrics(Collector):
         self._others = CollectorRegistry()
         self._others.register(ERRORS)
         ProcessCollector(registry=self._others)
+        self._added: list[Collector] = []
 
-    def text(self) -> bytes:
-        return generate_latest(self)
+    def add(self, collector: Collector) -> None:
+        """It is asked in a thread, so it may wait for another server."""
+        self._added.append(collector)
+
+    async def text(self) -> bytes:
+        added = [await asyncio.to_thread(generate_latest, collector) for collector in self._added]
+        return b"".join([generate_latest(self), *added])
 
     def collect(self) -> Iterator[Metric]:
         for family in (*self._families(), *self._others.collect()):

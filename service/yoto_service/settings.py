@@ -33,7 +33,7 @@ class ServiceSettings(StoreSettings):
     tls_cert: Path | None = None
     tls_key: Path | None = None
 
-    device: Literal["auto", "cpu", "cuda"] = "cpu"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
     #: The threads that one batch may use.
     threads: Count = 1
     max_batch_rows: Count = 256

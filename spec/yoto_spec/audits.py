@@ -1,6 +1,7 @@
 """Checking the promise: how much loss one conditioned model gives away to a separate model at each λ."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from pydantic import Field
 
@@ -9,6 +10,7 @@ from yoto_spec.fronts import Point
 from yoto_spec.jobs import JobSpec
 from yoto_spec.models import Manifest
 from yoto_spec.optimizers import OptimizerConfig
+from yoto_spec.runs import FINISHED, Status
 from yoto_spec.schema import Count, Record, Spec
 
 
@@ -27,6 +29,37 @@ class Gap(Record):
     fixed: float
     #: How far the conditioned model's loss lies above the fixed one's, as a share of the size of its terms.
     gap: float
+
+
+class AuditPoint(Record):
+    """One λ: how far its fixed model has come, and the gap once that has been measured."""
+
+    weights: dict[str, float]
+    job: str
+    status: Status
+    step: int = 0
+    steps: int | None = None
+    error: str | None = None
+    conditioned: float | None = None
+    fixed: float | None = None
+    gap: float | None = None
+
+
+class Audit(Record):
+    #: It follows from `settings`, so asking for the same audit again trains only what is missing.
+    id: str
+    model: str
+    version: int
+    settings: AuditSpec
+    created_at: datetime
+    points: list[AuditPoint]
+    #: Over all the points, once each has its gap.
+    mean_gap: float | None = None
+    worst_gap: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return all(point.status in FINISHED for point in self.points)
 
 
 def fixed_jobs(manifest: Manifest, audit: AuditSpec) -> list[JobSpec]:

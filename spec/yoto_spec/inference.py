@@ -11,6 +11,8 @@ from yoto_spec.models import Port, Size
 from yoto_spec.schema import Record, Spec
 from yoto_spec.weights import Sampling, Scale
 
+#: The operation that takes its version and its λ from the files that it is given.
+DECOMPRESS = "decompress"
 MOST_SWEEP_POINTS = 256
 #: A model's description lists at most this many labels of an input.
 MOST_LABELS = 1000

@@ -1,8 +1,9 @@
 """The job that a user writes: the YAML file, the HTTP body and the Python argument alike."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from yoto_spec.names import Name
 from yoto_spec.optimizers import OptimizerConfig
@@ -25,6 +26,8 @@ class Split(Spec):
     column: str | None = None
     validation: HeldOut | None = None
     test: HeldOut | None = None
+    #: Set by training: a hash of the held-out rows, where it replaced some that taught `init_from`.
+    rearranged: str | None = Field(default=None, max_length=16)
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -104,3 +107,35 @@ class JobSpec(Training):
     dataset: str
     task: AnyTaskConfig
     split: Split = Field(default_factory=Split)
+    #: What to start from: a version, such as `income@3`, or the id of uploaded parameters.
+    init_from: str | None = None
+
+    @property
+    def datasets(self) -> dict[str, str]:
+        """Each dataset, by the field that names it: `dataset`, `split.test`, `task.styles.wave`."""
+        others = {"split": self.split.datasets, "task": self.task.datasets}
+        return {"dataset": self.dataset} | {
+            f"{part}.{field}": name for part, named in others.items() for field, name in named.items()
+        }
+
+    def with_fields(self, values: Mapping[str, str]) -> Self:
+        """The job with other values in some fields, which are named as in `datasets`."""
+        changed: Self = _replaced(self, "", values)
+        return changed
+
+
+def _replaced(node: Any, field: str, values: Mapping[str, str]) -> Any:
+    if field in values:
+        return values[field]
+    prefix = field and f"{field}."
+    if not any(each.startswith(prefix) for each in values):
+        return node
+    if isinstance(node, list):
+        return [_replaced(child, f"{prefix}{index}", values) for index, child in enumerate(node)]
+    if not isinstance(node, dict | BaseModel):
+        return node
+    old = dict(node)
+    new = {key: _replaced(child, f"{prefix}{key}", values) for key, child in old.items()}
+    if isinstance(node, dict):
+        return new
+    return node.model_copy(update={key: child for key, child in new.items() if child is not old[key]})

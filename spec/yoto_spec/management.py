@@ -1,24 +1,34 @@
 """What the calls that manage datasets and models send and get back."""
 
-from collections.abc import Callable
+import re
+from datetime import datetime
 from typing import Annotated, Self
 
 from pydantic import Field, JsonValue, model_validator
 
 from yoto_spec.fronts import Front
 from yoto_spec.goals import Goal
-from yoto_spec.jobs import JobSpec
 from yoto_spec.names import Name
-from yoto_spec.schema import Record, Spec
+from yoto_spec.schema import Record, Spec, Stored
 
 VersionNumber = Annotated[int, Field(ge=1, strict=True)]
 
+#: The id of uploaded parameters, which is a hash of their file.
+PARAMETERS_ID = re.compile(r"ps-[0-9a-f]{24}")
 
-def with_datasets(spec: JobSpec, find: Callable[[str, str], str]) -> JobSpec:
-    """A job whose datasets are each `find(part, name)`, for the parts `dataset`, `validation` and `test`."""
-    dataset = find("dataset", spec.dataset)
-    held_out = {part: find(part, name) for part, name in spec.split.datasets.items()}
-    return spec.model_copy(update={"dataset": dataset, "split": spec.split.model_copy(update=held_out)})
+
+def is_path(name: str) -> bool:
+    """Whether a job's name for a dataset or for `init_from` can only mean a file."""
+    return "/" in name or name.endswith(".safetensors")
+
+
+class Parameters(Stored):
+    """An uploaded safetensors file, whose `id` a job can give as `init_from`."""
+
+    id: str
+    tensors: int
+    parameters: int
+    created_at: datetime
 
 
 class Sample(Record):

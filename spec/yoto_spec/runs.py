@@ -23,21 +23,24 @@ class Job(Stored):
     model: str
     #: The version that the job published.
     version: int | None = None
+    #: The version that the job is a fixed-λ rival of, as `income@3`. Such a job publishes nothing.
+    audits: str | None = None
     #: The step of the checkpoint that the latest attempt went on from.
     resumed_from: int | None = None
     error: str | None = None
     #: Why a queued job cannot start, when no live worker can take it.
     waiting: str | None = None
-    #: The job as submitted, with its datasets pinned by id.
+    #: The job as submitted, with its datasets and `init_from` pinned.
     spec: JobSpec
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
     #: How many times a worker has taken the job.
     attempts: int = 0
-    #: The worker and the device of the latest attempt.
+    #: The worker, the device and the batch size of the latest attempt.
     worker: str | None = None
     device: str | None = None
+    batch_size: int | None = None
     notes: list[str] = []
     progress: Progress | None = None
     rate_search: RateSearch | None = None

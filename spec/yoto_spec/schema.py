@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from yoto_spec.errors import InvalidInput, Unreadable, quote, suggest
 
@@ -15,6 +15,9 @@ NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 
+#: The validation context of a server's reply, in which a `Spec` may have the keys of a later release.
+REPLY = "reply"
+
 
 class Spec(BaseModel):
     """What a user writes. An unknown key is an error, because it is usually a misspelt one."""
@@ -23,12 +26,19 @@ class Spec(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, data: object) -> object:
+    def _known_keys(cls, data: object, info: ValidationInfo) -> object:
         if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
+            if info.context == REPLY:
+                return {key: value for key, value in data.items() if key in cls.model_fields}
             for key in data:
                 if key not in cls.model_fields:
                     raise ValueError(f"unknown key {quote(key)}; {suggest(str(key), cls.model_fields)}")
         return data
+
+    def model_post_init(self, _: object) -> None:
+        """`kind` tells the members of a union apart, so it is sent even where only what was set is."""
+        if "kind" in type(self).model_fields:
+            self.model_fields_set.add("kind")
 
 
 class Record(BaseModel):
@@ -50,7 +60,8 @@ class Stored(Record):
             fields = json.loads(data)
             if (found := fields["format"]) > cls.FORMAT:
                 raise Unreadable(
-                    f"{what} has format {found}, and this release reads up to {cls.FORMAT}; upgrade yoto-serve"
+                    f"{what} has format {found}, and this release reads up to {cls.FORMAT}; "
+                    "upgrade yoto-serve"
                 )
             return cls.model_validate(fields)
         except (ValueError, KeyError, TypeError) as error:

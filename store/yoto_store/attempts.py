@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 from redis.client import Pipeline
 
 from yoto_spec.errors import NotFound
-from yoto_spec.jobs import JobSpec
 from yoto_spec.progress import Note, Progress, RateSearch, Report, Started
 from yoto_spec.registry import Staged
+from yoto_spec.runs import Job
 from yoto_store.job_records import JobRecord, JobRecords, index_key, job_key, reachable
 from yoto_store.paging import members
 
@@ -68,7 +68,7 @@ class Attempt:
         """Commit the job to publishing these files. Whichever worker holds it from now on does just that."""
         self._change(lambda job: job.but(staged=staged))
 
-    def succeed(self, version: int) -> None:
+    def succeed(self, version: int | None) -> None:
         self._change(lambda job: job.but(status="succeeded", version=version, progress=_done(job.progress)))
 
     def fail(self, error: str) -> None:
@@ -95,13 +95,11 @@ class Attempt:
             raise Superseded("deleted") from None
 
 
-def smaller_batches(spec: JobSpec) -> str:
+def smaller_batches(job: Job) -> str:
     """The fix for running out of memory."""
-    if spec.batch_size == 1:
-        return "use a smaller network or a worker with more memory"
-    return (
-        f"submit it again with batch_size: {(spec.batch_size or 64) // 2}, or use a worker with more memory"
-    )
+    if half := (job.batch_size or job.spec.batch_size or 0) // 2:
+        return f"submit it again with batch_size: {half}, or use a worker with more memory"
+    return "use a smaller network, less data or a worker with more memory"
 
 
 def take_turn(records: JobRecords, chore: str, seconds: float) -> bool:
@@ -160,9 +158,7 @@ def _crashed(job: JobRecord, cause: str, killed: bool) -> JobRecord:
     crashes = job.crashes + 1
     if job.staged or crashes < (MOST_KILLS if killed else MOST_CRASHES):
         return job.but(status="queued", crashes=crashes)
-    fix = (
-        f"If it ran out of memory, {smaller_batches(job.spec)}; otherwise" if killed else "See its log, then"
-    )
+    fix = f"If it ran out of memory, {smaller_batches(job)}; otherwise" if killed else "See its log, then"
     error = f"{crashes} attempts in a row died before a new checkpoint; in the last, {cause}"
     return job.but(status="failed", crashes=crashes, error=f"{error}. {fix} resume the job")
 
@@ -170,8 +166,8 @@ def _crashed(job: JobRecord, cause: str, killed: bool) -> JobRecord:
 def _informed(job: JobRecord, reports: Sequence[Report]) -> JobRecord:
     for report in reports:
         match report:
-            case Started(steps=steps, device=device, resumed_from=step):
-                job = job.but(steps=steps, device=device, resumed_from=step, step=step or 0)
+            case Started(steps=steps, device=device, batch_size=size, resumed_from=step):
+                job = job.but(steps=steps, device=device, batch_size=size, resumed_from=step, step=step or 0)
             case Progress():
                 job = job.but(progress=report, step=report.step, steps=report.steps)
             case RateSearch():

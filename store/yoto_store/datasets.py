@@ -6,17 +6,18 @@ datasets/<name>/<n>.<id>.json       its record, written last and deleted first
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from yoto_spec.datasets import Dataset, Profile
-from yoto_spec.errors import Conflict, InvalidInput, NotFound, Unreadable, quote, suggest
+from yoto_spec.errors import InvalidInput, NotFound, Unreadable, quote, suggest
 from yoto_spec.names import check_name
 from yoto_spec.schema import Page
-from yoto_store.files import Files
+from yoto_store.files import Files, checksum_of
+from yoto_store.needs import UsedBy, check_unused, nobody
 from yoto_store.paging import page
 
 _ID = re.compile(r"ds-[0-9a-f]{24}")
@@ -45,7 +46,7 @@ class DatasetStore:
         """Keep a table under a name. Earlier uploads under that name stay, for the jobs that pinned them."""
         if _ID.fullmatch(check_name(name, "name")):
             raise InvalidInput(f"name is {quote(name)}, which reads as a dataset's id; choose another")
-        checksum = _checksum(parquet)
+        checksum = checksum_of(parquet)
         # How the file spelt its numbers and dates is part of what a model learns from it.
         content = checksum + profile.model_dump_json(include={"rows", "columns"})
         upload = _Upload(name, 1, "ds-" + hashlib.sha256(content.encode()).hexdigest()[:24])
@@ -69,14 +70,11 @@ class DatasetStore:
             later, limit, lambda key: _shown(record) if (record := self._read(uploads[key])) else None
         )
 
-    def delete(self, name_or_id: str, used_by: Callable[[str], Sequence[str]] = lambda _: ()) -> None:
+    def delete(self, name_or_id: str, used_by: UsedBy = nobody) -> None:
         """Delete every upload with this name or id, unless `used_by` (`JobStore.using`) names a job."""
         uploads = self._matching(name_or_id)
         for upload in uploads:
-            if jobs := used_by(upload.id):
-                raise Conflict(
-                    f"dataset {name_or_id} is in use by {jobs[0]}; wait for that job, or cancel it"
-                )
+            check_unused(f"dataset {name_or_id}", used_by(upload.id))
         for upload in uploads:
             self._files.delete(upload.key("json"), upload.key("parquet"))
 
@@ -85,7 +83,7 @@ class DatasetStore:
         """The dataset's Parquet file on this machine, checked against its checksum. It is only to be read."""
         upload, record = self._newest(dataset.id)
         with self._files.local(upload.key("parquet")) as path:
-            if _checksum(path) != record.checksum:
+            if checksum_of(path) != record.checksum:
                 raise Unreadable(f"dataset {upload.name} ({upload.id}) is damaged; upload it again")
             yield path
 
@@ -116,8 +114,3 @@ class DatasetStore:
 
 def _shown(record: _Record) -> Dataset:
     return Dataset(**{field: getattr(record, field) for field in Dataset.model_fields})
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,5 +1,6 @@
 """The file store: keys and bytes, in a folder or a bucket. A file appears whole or not at all."""
 
+import hashlib
 import os
 import shutil
 import time
@@ -157,6 +158,11 @@ class LocalFiles(Files):
         if {"", ".", ".."} & set(key.split("/")):
             raise InvalidInput(f"{quote(key)} is not a name within the file store; use plain names")
         return self._root / key
+
+
+def checksum_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _missing(key: str) -> Unreadable:

@@ -12,8 +12,10 @@ from yoto_store.paging import members
 
 def tidy(files: Files, records: JobRecords, job_id: str) -> None:
     """Once a job has succeeded, it needs nothing but the files that it published."""
-    if (job := records.find(job_id)) and job.status == "succeeded" and job.staged:
-        files.delete_folder(f"checkpoints/{job_id}")
+    if (job := records.find(job_id)) is None or job.status != "succeeded":
+        return
+    files.delete_folder(f"checkpoints/{job_id}")
+    if job.staged:
         folder = job.staged.prefix.rpartition("/")[0]
         for attempt in files.folders(folder):
             if f"{folder}/{attempt}" != job.staged.prefix:

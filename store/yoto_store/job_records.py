@@ -4,7 +4,7 @@
     yoto:job:<id>:events            a stream of its events
     yoto:job:<id>:lease             exists while a worker vouches for the running attempt
     yoto:jobs:<model>:<status>      sorted ids, for each filter of a listing
-    yoto:dataset:<id>:jobs          the unfinished jobs that read a dataset
+    yoto:needed:<what>              the unfinished jobs that need a dataset, a version or parameters
     yoto:key:<hash>                 the job that an idempotency key made
     yoto:outcomes                   counters
 
@@ -45,6 +45,8 @@ class JobRecord(Job):
     crashes: int = 0
     #: The files that the job has decided to publish. From then on it can only succeed.
     staged: Staged | None = None
+    #: The datasets, versions and uploaded parameters that must not be deleted until it has finished.
+    needs: list[str] = []
     #: Where the job's idempotency key is kept, and a hash of the spec that came with it.
     idempotency: tuple[str, str]
 
@@ -83,16 +85,15 @@ def index_key(model: str | None = None, status: Status | None = None) -> str:
     return f"yoto:jobs:{model or ''}:{status or ''}"
 
 
-def users_key(dataset: str) -> str:
-    return f"yoto:dataset:{dataset}:jobs"
+def users_key(needed: str) -> str:
+    return f"yoto:needed:{needed}"
 
 
 def _indexes(job: JobRecord | None) -> set[str]:
     if job is None:
         return set()
-    datasets = [] if job.finished else [job.spec.dataset, *job.spec.split.datasets.values()]
     listings = {index_key(model, status) for model in (None, job.model) for status in (None, job.status)}
-    return listings | set(map(users_key, datasets))
+    return listings | set(map(users_key, [] if job.finished else job.needs))
 
 
 class JobRecords:

@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from hashlib import sha256
@@ -62,11 +62,18 @@ class JobStore:
             self._redis.ping()
 
     def submit(
-        self, spec: JobSpec, idempotency_key: str | None = None, *, written: JobSpec | None = None
+        self,
+        spec: JobSpec,
+        idempotency_key: str | None = None,
+        *,
+        written: JobSpec | None = None,
+        needs: Iterable[str] = (),
+        audits: str | None = None,
     ) -> Job:
         """Queue a job whose datasets are pinned by id. A key that was used before gives that job back.
 
         `written` is the spec before pinning, so that a repeat matches even if the dataset's name has moved.
+        `needs` is what must outlast the job besides its own datasets.
         """
         job_id = new_job_id()
         content = _hash(json.dumps((written or spec).model_dump(mode="json"), sort_keys=True))
@@ -77,6 +84,8 @@ class JobStore:
             model=spec.model,
             steps=spec.steps,
             spec=spec,
+            audits=audits,
+            needs=sorted({*spec.datasets.values(), *needs}),
             created_at=datetime.now(UTC),
             idempotency=(key, content),
         )
@@ -177,9 +186,9 @@ class JobStore:
             for event_id, fields in entries
         ]
 
-    def using(self, dataset_id: str) -> Sequence[str]:
-        """The unfinished jobs that read a dataset."""
-        return self.records.ids(users_key(dataset_id))
+    def using(self, needed: str) -> Sequence[str]:
+        """The unfinished jobs that need a dataset or parameters, by id, or a version, as `income@3`."""
+        return self.records.ids(users_key(needed))
 
     def workers(self) -> Sequence[WorkerInfo]:
         return roster.live(self.records)

@@ -5,18 +5,21 @@ version through one entry in the model's log.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from hashlib import sha256
 from uuid import uuid4
 
 from yoto_spec.errors import Conflict, NotFound, Unreadable, quote, suggest
 from yoto_spec.fronts import Front
 from yoto_spec.goals import Goal
+from yoto_spec.inference import DECOMPRESS
 from yoto_spec.models import Bundle, Manifest
-from yoto_spec.names import LIVE, check_alias, check_name
+from yoto_spec.names import LIVE, Ref, check_alias, check_name
 from yoto_spec.registry import Alias, Change, ModelState, ModelSummary, Preset, Staged, Version
 from yoto_spec.schema import Page, Stored
 from yoto_store.files import Files
 from yoto_store.model_log import ModelLog
+from yoto_store.needs import UsedBy, check_unused, nobody
 from yoto_store.paging import members, page
 
 _MANIFEST = "manifest.json"
@@ -57,6 +60,11 @@ class ModelStore:
         """The model now. While nothing changes, this costs one read and gives the same object."""
         return self._existing(self._log.read(name))
 
+    def resolve(self, ref: str) -> tuple[str, int]:
+        """The model and the version that a reference such as `income@latest` stands for now."""
+        name, selector = Ref.parse(ref)
+        return name, self.state(name).version(selector)
+
     def list(self, cursor: str | None = None, limit: int = 100) -> Page[ModelSummary]:
         return page(
             (name for name in self._files.folders("models") if name > (cursor or "")), limit, self._summary
@@ -70,7 +78,7 @@ class ModelStore:
         return Manifest.load(data, what)
 
     def load(self, name: str, version: int) -> Bundle:
-        manifest, prefix = self.manifest(name, version), self._version(name, version).files.prefix
+        manifest, prefix = self.manifest(name, version), self.folder(name, version)
         files = {file: self._files.get(f"{prefix}/{file}") or b"" for file in manifest.files}
         return Bundle(manifest, files).verified(f"model {name}@{version}")
 
@@ -113,7 +121,7 @@ class ModelStore:
     def save_evaluation(self, name: str, version: int, evaluation: str, fronts: Mapping[str, Front]) -> None:
         """Keep fronts that were measured on other rows, in place of any earlier ones by that name."""
         check_name(evaluation, "evaluation")
-        key = f"{self._version(name, version).files.prefix}/evaluations/{uuid4().hex}.json"
+        key = f"{self.folder(name, version)}/evaluations/{uuid4().hex}.json"
         self._files.put(key, _Evaluation(fronts=dict(fronts)).model_dump_json().encode())
         self._change(
             name,
@@ -131,22 +139,44 @@ class ModelStore:
         data = self._files.get(keys[evaluation]) or b""
         return _Evaluation.load(data, f"evaluation {evaluation} of model {name}@{version}").fronts
 
-    def delete_version(self, name: str, version: int) -> None:
+    def delete_version(
+        self, name: str, version: int, used_by: UsedBy = nobody, *, force: bool = False
+    ) -> None:
         def decide(state: ModelState) -> Change:
             if named := [alias.name for alias in state.aliases.values() if alias.version == version]:
                 raise Conflict(f"model {name}@{version} is in use as alias {named[0]}; move the alias first")
+            self._check_spare(name, version, used_by, force)
             return Change(subject="version", action="remove", version=state.version(version))
 
         doomed = self._version(name, version)
         self._change(name, decide)
         self._files.delete_folder(doomed.files.prefix)
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, used_by: UsedBy = nobody, *, force: bool = False) -> None:
         """Delete a model with all its versions. Its log stays, so that no number is given again."""
+
+        def decide(state: ModelState) -> Change:
+            for version in state.versions:
+                self._check_spare(name, version, used_by, force)
+            return Change(subject="model", action="remove")
+
         doomed = self.state(name).versions.values()
-        self._change(name, lambda _: Change(subject="model", action="remove"))
+        self._change(name, decide)
         for version in doomed:
             self._files.delete_folder(version.files.prefix)
+
+    def folder(self, name: str, version: int) -> str:
+        """Where to keep what should go when a version does."""
+        return self._version(name, version).files.prefix
+
+    def _check_spare(self, name: str, version: int, used_by: UsedBy, force: bool) -> None:
+        check_unused(f"model {name}@{version}", used_by(f"{name}@{version}"))
+        with suppress(Unreadable):  # a damaged version decompresses nothing
+            if not force and DECOMPRESS in self.manifest(name, version).operations:
+                raise Conflict(
+                    f"model {name}@{version} is a codec, and nothing else can decompress the files that "
+                    "it made; keep it, or delete it with force"
+                )
 
     def _summary(self, name: str) -> ModelSummary | None:
         state = self._log.read(name)

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
 
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.tensors import add_tensor, read_tensor
-from yoto_service.json_text import check_nesting
+from yoto_service.json_gauge import JsonGauge
 from yoto_service.oip import tensors
 from yoto_spec.errors import InvalidInput, TooLarge
 from yoto_spec.limits import Limits
@@ -92,14 +92,31 @@ def test_any_protocol_tensor_is_read_or_refused(datatype, shape, data, values):
         assert shape[:1] in ([], [len(tensors.from_list("x", datatype, shape, values))])
 
 
-@given(JSON)
-def test_nesting_is_measured_exactly_whatever_the_strings_hold(value):
-    def depth(value):
-        if not isinstance(value, list | dict):
-            return 0
-        return 1 + max(map(depth, value.values() if isinstance(value, dict) else value), default=0)
+def feed(value, piece, **limits):
+    text, gauge = json.dumps(value).encode(), JsonGauge(Limits(**limits))
+    for start in range(0, len(text), piece):
+        gauge.feed(text[start : start + piece], last=start + piece >= len(text))
 
-    text = json.dumps([value]).encode()
-    check_nesting(text, Limits(max_nesting=depth([value])))
+
+def members(value):
+    return list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else None
+
+
+@given(JSON, st.sampled_from([1, 3, 10**6]))
+def test_nesting_is_measured_exactly_whatever_the_strings_hold(value, piece):
+    def depth(value):
+        return 0 if (inside := members(value)) is None else 1 + max(map(depth, inside), default=0)
+
+    feed([value], piece, max_nesting=depth([value]))
     with pytest.raises(TooLarge):
-        check_nesting(text, Limits(max_nesting=depth(value)))
+        feed([value], piece, max_nesting=depth(value))
+
+
+@settings(max_examples=25)
+@given(st.lists(st.text('\\",[]{}a', max_size=5), min_size=3, max_size=9), st.sampled_from([3, 7, 20, 10**6]))
+def test_rows_are_counted_exactly_in_either_form_however_the_text_is_cut(cells, piece):
+    wide = [cells * 2]  # a row's own tensor is not a list of rows
+    for inputs in ({"a": cells, "b": cells[1:], "c": wide}, [{"a": cell, "c": wide} for cell in cells]):
+        feed({"inputs": inputs}, piece, max_rows=len(cells), max_columns=1)
+        with pytest.raises(TooLarge, match="YOTO_MAX_ROWS"):
+            feed({"inputs": inputs}, piece, max_rows=len(cells) - 1, max_columns=1)

@@ -5,7 +5,7 @@ from tests.support.waiting import wait_for
 from yoto_spec.errors import Conflict
 from yoto_spec.progress import Note, Started
 from yoto_spec.registry import Staged
-from yoto_store.attempts import MOST_CRASHES, MOST_KILLS, Attempt, Superseded, reconcile
+from yoto_store.attempts import MOST_CRASHES, MOST_KILLS, Attempt, Superseded, reconcile, smaller_batches
 from yoto_store.job_records import JobRecords, job_key
 
 STAGED = Staged(model="m", job="j", prefix="p", checksum="c")
@@ -124,3 +124,10 @@ def test_an_unreadable_record_holds_up_no_other_job(jobs, job_id, claim, lapse):
     jobs.records.redis.set(job_key(broken), "{")
     lapse()
     assert [(job.id, job.status) for job in jobs.list().items] == [(job_id, "queued")]
+
+
+def test_the_fix_for_too_little_memory_halves_the_batch_that_really_ran(jobs):
+    attempt = Attempt.claim(jobs.records, jobs.submit(job_spec()).id, "worker")
+    assert "batch_size" not in smaller_batches(attempt.job)
+    attempt.report([Started(steps=9, device="cpu", batch_size=4096)])
+    assert "batch_size: 2048" in smaller_batches(attempt.job)

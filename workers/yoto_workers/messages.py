@@ -38,10 +38,12 @@ class Advanced(Record):
 
 
 class Outcome(Record):
-    """How training ended. With neither files nor an error, it stopped because it was asked to."""
+    """How training ended. With no files, measurement or error, it stopped because it was asked to."""
 
     type: Literal["outcome"] = "outcome"
     staged: Staged | None = None
+    #: An audit's job has stored its front, and has nothing to publish.
+    measured: bool = False
     error: str | None = None
 
 

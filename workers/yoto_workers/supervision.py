@@ -46,6 +46,8 @@ class Supervision:
         if outcome and (staged := outcome.staged):
             self._patiently(lambda: attempt.decide(staged))
             self._publish(staged, models)
+        elif outcome and outcome.measured:
+            self._patiently(lambda: attempt.succeed(None))
         elif outcome and (error := outcome.error):
             self._patiently(lambda: attempt.fail(error))
         elif outcome or self._stopping():

@@ -3,24 +3,24 @@
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from functools import partial
 from typing import TypeVar
 
 import structlog
 import torch
 
-from yoto_engine.data.table import Table
-from yoto_engine.training.job import train
+from yoto_engine.submission import open_tables
+from yoto_engine.training.job import measure, train
+from yoto_engine.warm_start.origins import Origin
 from yoto_spec.errors import Unavailable, YotoError
 from yoto_spec.limits import Limits
 from yoto_spec.progress import Interrupted, Note, Report, Started
-from yoto_spec.registry import Staged
 from yoto_spec.runs import Job
 from yoto_store.attempts import smaller_batches
+from yoto_store.audits import Audits
 from yoto_store.checkpoints import Checkpoints
-from yoto_store.datasets import DatasetStore
 from yoto_store.files import Files
+from yoto_store.loans import Loans
 from yoto_store.models import ModelStore
 from yoto_workers.curves import Curves
 from yoto_workers.messages import Advanced, Alive, Assignment, Message, Outcome
@@ -42,21 +42,21 @@ def run(assignment: Assignment, send: Callable[[Message], None]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: host.stop())
     send(Alive(pid=os.getpid()))
     try:
-        outcome = Outcome(staged=host.train())
+        outcome = host.train()
     except (Interrupted, Unavailable):
         outcome = Outcome()
     except YotoError as error:
         outcome = Outcome(error=str(error))
     except Exception as error:
         log.exception("training raised")
-        outcome = Outcome(error=_explain(error, job))
+        outcome = Outcome(error=_explain(error, host.job))
     send(outcome)
 
 
 def _explain(error: Exception, job: Job) -> str:
     # torch's CPU allocator raises a plain RuntimeError.
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-        return f"training ran out of memory; {smaller_batches(job.spec)}"
+        return f"training ran out of memory; {smaller_batches(job)}"
     return f"training raised {type(error).__name__}: {str(error)[:500]}; the worker's log has the traceback"
 
 
@@ -64,7 +64,7 @@ class _Host:
     """What the training loop needs from whoever runs it. Trouble with the file store never fails the job."""
 
     def __init__(self, job: Job, files: Files, send: Callable[[Message], None]) -> None:
-        self._job = job
+        self.job = job
         self._files = files
         self._send = send
         self._checkpoints = Checkpoints(files, job.id, job.attempts)
@@ -73,19 +73,18 @@ class _Host:
         self._stopping = False
         self._told: set[str] = set()
 
-    def train(self) -> Staged:
-        job, spec = self._job, self._job.spec
-        with ExitStack() as stack:
-            stack.callback(self._curves.flush)
-
-            def table(dataset_id: str) -> Table:
-                datasets = DatasetStore(self._files)
-                dataset = self._patiently(lambda: datasets.get(dataset_id))
-                return Table(self._patiently(lambda: stack.enter_context(datasets.fetch(dataset))), dataset)
-
-            held_out = {part: table(dataset_id) for part, dataset_id in spec.split.datasets.items()}
-            bundle = train(spec, table(spec.dataset), held_out, self, Limits())
-        return self._patiently(lambda: ModelStore(self._files).stage(job.model, bundle, job.id, job.attempts))
+    def train(self) -> Outcome:
+        job, spec, models = self.job, self.job.spec, ModelStore(self._files)
+        with Loans(self._files) as loans:
+            loans.callback(self._curves.flush)
+            data, held_out = self._patiently(lambda: open_tables(spec, loans))
+            origin = self._patiently(lambda: Origin.of(spec, loans))
+            if (audited := job.audits) is not None:
+                front = measure(spec, data, held_out, self, Limits(), origin)
+                self._patiently(lambda: Audits(self._files, models, audited).keep(job.id, front))
+                return Outcome(measured=True)
+            bundle = train(spec, data, held_out, self, Limits(), origin)
+        return Outcome(staged=self._patiently(lambda: models.stage(job.model, bundle, job.id, job.attempts)))
 
     def stop(self) -> None:
         self._stopping = True
@@ -96,6 +95,7 @@ class _Host:
     def report(self, report: Report) -> None:
         if isinstance(report, Started):
             self._began_at = report.resumed_from or 0
+            self.job = self.job.model_copy(update={"batch_size": report.batch_size})
         self._send(report)
         self._curves.add(report)
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from yoto_cli.commands.datasets import uploader
 from yoto_cli.connection import connect
-from yoto_cli.documents import find_dataset, read_goal, read_options, read_weights
+from yoto_cli.documents import find_upload, read_goal, read_options, read_weights
 from yoto_cli.fronts import distinct_metrics, plot_fronts, show_front, with_margin
 from yoto_cli.options import Goal, Home, Json, ModelRef, Operation, Preset, Read, Url, Weights
 from yoto_cli.outputs import replacing
@@ -128,7 +128,7 @@ def export(
 
 
 def _uploaded(client: Client, dataset: str, read: list[str] | None) -> str:
-    return find_dataset(dataset, "dataset", Path(), uploader(client, read_options(read)))
+    return find_upload(dataset, "dataset", Path(), uploader(client, read_options(read)))
 
 
 def _show(fronts: dict[str, Front], plot: Path | None, x: str | None, y: str | None, json: bool) -> None:

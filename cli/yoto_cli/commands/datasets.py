@@ -27,7 +27,9 @@ app = group("Upload, list and delete datasets.", list_datasets)
 
 @app.command()
 def upload(
-    path: Annotated[Path, Argument(exists=True, help="A table, or an archive or a folder of pictures.")],
+    path: Annotated[
+        Path, Argument(exists=True, help="A table, a picture, or an archive or a folder of pictures.")
+    ],
     name: Annotated[str | None, Option(help="By default, made from the file's name.")] = None,
     read: Read = None,
     url: Url = None,

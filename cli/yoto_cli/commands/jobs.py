@@ -7,12 +7,11 @@ from typer import Argument, Option
 
 from yoto_cli.commands.datasets import uploader
 from yoto_cli.connection import connect
-from yoto_cli.documents import find_dataset, read_job, read_options
+from yoto_cli.documents import read_job, read_options, with_uploads
 from yoto_cli.options import Home, JobFile, Json, Read, Url, group
 from yoto_cli.terminal import moment, remark, say, show_json, show_records
 from yoto_cli.watching import follow, published
 from yoto_client.http import Client
-from yoto_spec.management import with_datasets
 from yoto_spec.runs import Job, Status
 
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
@@ -27,11 +26,11 @@ def submit(
     home: Home = None,
     json: Json = False,
 ) -> None:
-    """Send a job to the server and follow it. Datasets that are paths are uploaded first."""
+    """Send a job to the server and follow it. Datasets and parameters that are paths are uploaded first."""
     spec, options = read_job(job_file), read_options(read)
     with connect(url, home, needs_queue=True) as client:
         upload = uploader(client, options)
-        spec = with_datasets(spec, lambda part, name: find_dataset(name, part, job_file.parent, upload))
+        spec = with_uploads(spec, job_file.parent, upload, lambda path: client.upload_parameters(path).id)
         job = client.submit(spec, idempotency_key=key)
         if wait:
             remark(f"submitted {job.id}")
@@ -127,6 +126,8 @@ def _follow(client: Client, job: Job, json: bool) -> None:
     job = follow(client, job)
     if json:
         show_json(job)
+    elif job.audits:
+        say(f"{job.id} has succeeded; `yoto models audits {job.audits}` shows its gap")
     else:
         say(published(job.model, job.version, client.model(job.model).version))
 
@@ -138,5 +139,5 @@ def _summary(job: Job) -> dict[str, object]:
         "model": f"{job.model}@{job.version}" if job.version else job.model,
         "step": f"{job.step}/{job.steps}" if job.steps else None,
         "submitted": moment(job.created_at),
-        "remark": job.error or job.waiting,
+        "remark": job.error or job.waiting or (job.audits and f"audits {job.audits}"),
     }

@@ -115,6 +115,9 @@ def delete(
     alias: Annotated[str | None, Option(help="Delete only this alias.")] = None,
     preset: Annotated[str | None, Option(help="Delete only this preset.")] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before deleting a whole model.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Delete a codec, although that strands its files.")
+    ] = False,
     url: Url = None,
     home: Home = None,
 ) -> None:
@@ -132,7 +135,7 @@ def delete(
                 typer.confirm(
                     f"Delete {name} and all {len(list(client.versions(name)))} of its versions?", abort=True
                 )
-            client.delete_model(ref)
+            client.delete_model(ref, force=force)
             say(f"deleted {ref}")
 
 
@@ -156,4 +159,4 @@ def _choice(preset: Preset | Change) -> str:
 
 
 def _ports(ports: list[PortInfo]) -> str:
-    return ", ".join(f"{port.name} ({port.type})" for port in ports)
+    return ", ".join(f"{port.name} ({port.type}{', optional' * port.optional})" for port in ports)

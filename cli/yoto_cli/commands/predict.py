@@ -14,7 +14,7 @@ def predict(
     ref: ModelRef,
     source: Annotated[Path, Argument(metavar="FILE", exists=True, help="A table, or pictures.")],
     output: Annotated[
-        Path | None, Option("--output", "-o", help="A CSV file, or a new folder if the model gives pictures.")
+        Path | None, Option("--output", "-o", help="A CSV file, or a new folder if the model gives files.")
     ] = None,
     weight: Annotated[
         list[str] | None,

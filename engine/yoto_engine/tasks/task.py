@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, Self, TypeVar, runtime_checkable
 
 import torch
 from pydantic import BaseModel
@@ -24,6 +24,17 @@ Blueprint = TypeVar("Blueprint", bound=BaseModel)
 
 #: Named tensors, each with one row per example.
 Batch = Mapping[str, Tensor]
+
+
+@runtime_checkable
+class Heritable(Protocol):
+    """A blueprint without which its network's tensors mean nothing: one with a vocabulary, say."""
+
+    def continuing(self, parent: Self) -> Self:
+        """This draft, with what a warm start must keep of the parent's blueprint."""
+
+    def inherit(self, parent: Self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The parent's tensors as this blueprint lays them out, without those whose meaning it changes."""
 
 
 def count_rows(batch: Batch) -> int:

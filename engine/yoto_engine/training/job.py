@@ -10,11 +10,15 @@ from yoto_engine.data.table import Table
 from yoto_engine.devices import choose_device
 from yoto_engine.front import measure_front
 from yoto_engine.scoring import same_noise
-from yoto_engine.splits import Parts, blocks, split_rows
-from yoto_engine.submission import check_job
+from yoto_engine.splits import Parts, blocks
+from yoto_engine.submission import check_job, split_job
 from yoto_engine.tasks.installed import find_task, typed_config
 from yoto_engine.tasks.task import Task
 from yoto_engine.training.run import run
+from yoto_engine.warm_start.origins import Origin
+from yoto_engine.warm_start.start import WarmStart
+from yoto_spec.errors import InvalidInput
+from yoto_spec.fronts import Front
 from yoto_spec.jobs import JobSpec
 from yoto_spec.limits import Limits
 from yoto_spec.models import Bundle
@@ -23,47 +27,82 @@ from yoto_spec.progress import Host, Note
 _EXAMPLE_ROWS = 64
 
 
-def train(spec: JobSpec, data: Table, held_out: Mapping[str, Table], host: Host, limits: Limits) -> Bundle:
-    """`held_out` has the validation or test set, where the job's split names another dataset."""
-    task, parts = prepare(spec, data, held_out, limits)
-    for note in (notes := task.notes()):
-        host.report(Note(message=note))
-    # The test rows are read first, so that a fault in them costs no training.
-    test = task.examples(parts.test)
-    with same_noise(task.device, spec.seed):
-        run(task, spec, task.examples(parts.training), task.examples(parts.validation), host)
-    front = measure_front(task, test, blocks(spec.split, parts.test))
-    bundle = assemble(task, spec, front, task.sample_inputs(parts.test[:_EXAMPLE_ROWS]), notes)
+def train(
+    spec: JobSpec,
+    data: Table,
+    held_out: Mapping[str, Table],
+    host: Host,
+    limits: Limits,
+    origin: Origin | None = None,
+) -> Bundle:
+    """`held_out` has the job's other datasets, and `origin` is what its `init_from` names."""
+    start = WarmStart(spec, origin) if origin else None
+    task, parts = prepare(spec, data, held_out, limits, start)
+    front = _fit(spec, task, parts, notes := [*(start.notes if start else ()), *task.notes()], host)
+    split = spec.split.model_copy(update={"rearranged": start and start.rearranged})
+    example = task.sample_inputs(parts.test[:_EXAMPLE_ROWS])
+    bundle = assemble(task, spec.model_copy(update={"split": split}), front, example, notes)
     for note in bundle.manifest.notes[len(notes) :]:
         host.report(Note(message=note))
     return bundle
 
 
+def measure(
+    spec: JobSpec,
+    data: Table,
+    held_out: Mapping[str, Table],
+    host: Host,
+    limits: Limits,
+    origin: Origin | None = None,
+) -> Front:
+    """Train one of an audit's jobs, on the split of the version's own job, and keep only its front."""
+    start = WarmStart(spec, origin) if origin else None
+    task, parts = prepare(spec, data, held_out, limits, start)
+    if start and start.rearranged != spec.split.rearranged:
+        raise InvalidInput(
+            f"init_from: the split cannot be repeated without the datasets that trained {spec.init_from}; "
+            "upload them again"
+        )
+    return _fit(spec, task, parts, [], host)
+
+
+def _fit(spec: JobSpec, task: Task[Any, Any], parts: Parts, notes: list[str], host: Host) -> Front:
+    for note in notes:
+        host.report(Note(message=note))
+    # The test rows are read first, so that a fault in them costs no training.
+    test = task.examples(parts.test)
+    with same_noise(task.device, spec.seed):
+        run(task, spec, task.examples(parts.training), task.examples(parts.validation), host)
+    return measure_front(task, test, blocks(spec.split, parts.test))
+
+
 def prepare(
-    spec: JobSpec, data: Table, held_out: Mapping[str, Table], limits: Limits
+    spec: JobSpec, data: Table, held_out: Mapping[str, Table], limits: Limits, start: WarmStart | None = None
 ) -> tuple[Task[Any, Any], Parts]:
-    """The job's untrained network, on its device, and its rows."""
+    """The job's network as training finds it, on its device, and its rows."""
+    if spec.init_from is not None and start is None:
+        raise InvalidInput("init_from: only a job that runs on a store can name one; use `yoto train`")
     space = check_job(spec, data.profile, {part: table.profile for part, table in held_out.items()}, limits)
-    kind, parts = find_task(spec.task.kind).load(), parts_of(spec, data, held_out)
+    kind, config = find_task(spec.task.kind).load(), typed_config(spec.task)
+    parts = split_job(spec, data, held_out)
+    parts = start.parts(parts) if start else parts
     device = torch.device(choose_device(spec.device))
     with same_noise(device, spec.seed):
-        task = kind(kind.draft(typed_config(spec.task), parts.training), space)
-        attached = {
-            key.removeprefix("task."): table for key, table in held_out.items() if key.startswith("task.")
-        }
-        task.attach(typed_config(spec.task), attached)
-    count = sum(parameter.numel() for parameter in task.parameters())
-    limits.check("max_parameters", count, "task: the network's number of parameters")
+        draft = kind.draft(config, parts.training)
+        task = kind(start.blueprint(draft) if start else draft, space)
+        count = sum(parameter.numel() for parameter in task.parameters())
+        limits.check("max_parameters", count, "task: the network's number of parameters")
+        if start:  # first, so that what the task works out from its own datasets is not overwritten
+            start.load(task)
+        task.attach(config, {field: held_out[f"task.{field}"] for field in config.datasets})
     return task.to(device), parts
 
 
 def parts_of(spec: JobSpec, data: Table, held_out: Mapping[str, Table]) -> Parts:
-    strata = typed_config(spec.task).strata(data.profile)
-    return split_rows(
-        spec.split,
-        data,
-        {part: held_out[part] for part in spec.split.datasets},
-        strata,
-        spec.seed,
-        find_task(spec.task.kind).load().most_held_out,
-    )
+    """The rows that a version's job trained, validated and tested on."""
+    if spec.split.rearranged:
+        raise InvalidInput(
+            f"dataset: this upload trained a version that started from {spec.init_from}, and "
+            "does not by itself say which rows were held out; use the version's own front, or new rows"
+        )
+    return split_job(spec, data, held_out)

@@ -29,7 +29,14 @@ def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, h
     validation = Validation(task, place(held_out, task.device), plan.chunk)
     checkpoint = Checkpoint.first_whole(host.checkpoints())
     resumed_from = checkpoint.place.step if checkpoint else None
-    host.report(Started(steps=plan.all_steps, device=task.device.type, resumed_from=resumed_from))
+    host.report(
+        Started(
+            steps=plan.all_steps,
+            device=task.device.type,
+            batch_size=plan.batch_size,
+            resumed_from=resumed_from,
+        )
+    )
 
     lr = checkpoint.place.lr if checkpoint else plan.lr
     if lr is None:

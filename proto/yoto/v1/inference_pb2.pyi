@@ -87,7 +87,7 @@ class Tensor(_message.Message):
     def strings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Encoded images."""
+        """Encoded images, or the values of a `bytes` port."""
 
     def __init__(
         self,
@@ -913,16 +913,19 @@ class Port(_message.Message):
     DECIMAL_FIELD_NUMBER: _builtins.int
     DATE_ORDER_FIELD_NUMBER: _builtins.int
     EXAMPLE_FIELD_NUMBER: _builtins.int
+    OPTIONAL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     type: _builtins.str
-    """`number`, `category`, `date`, `image` or `tensor`."""
+    """`number`, `category`, `date`, `image`, `tensor` or `bytes`."""
     label_count: _builtins.int
     decimal: _builtins.str
     """How numbers and dates are read when they come as text."""
     date_order: _builtins.str
+    optional: _builtins.bool
+    """A request may leave this input out."""
     @_builtins.property
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The shape of one row's tensor, or the height, width and channels of its image."""
+        """The shape of one row's tensor, or the height, width and channels of its image. A 0 is any size."""
 
     @_builtins.property
     def labels(self) -> _struct_pb2.ListValue:
@@ -941,10 +944,11 @@ class Port(_message.Message):
         decimal: _builtins.str = ...,
         date_order: _builtins.str | None = ...,
         example: _struct_pb2.Value | None = ...,
+        optional: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_date_order", b"_date_order", "date_order", b"date_order", "example", b"example", "labels", b"labels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_date_order", b"_date_order", "date_order", b"date_order", "decimal", b"decimal", "example", b"example", "label_count", b"label_count", "labels", b"labels", "name", b"name", "shape", b"shape", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_date_order", b"_date_order", "date_order", b"date_order", "decimal", b"decimal", "example", b"example", "label_count", b"label_count", "labels", b"labels", "name", b"name", "optional", b"optional", "shape", b"shape", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__date_order: _TypeAlias = _typing.Literal["date_order"]  # noqa: Y015
     _WhichOneofArgType__date_order: _TypeAlias = _typing.Literal["_date_order", b"_date_order"]  # noqa: Y015

@@ -6,16 +6,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
 from anyio import to_thread
-from fastapi import Depends, FastAPI, Request, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from fastapi import Depends, FastAPI, Request
 from pydantic.warnings import UnsupportedFieldAttributeWarning
-from starlette.routing import Route
 
 from yoto_service import web
-from yoto_service.api import assessment, datasets, jobs, models
+from yoto_service.api import assessment, audits, datasets, jobs, models, parameters
 from yoto_service.api.base import base_app
 from yoto_service.api.context import Context
-from yoto_service.api.job_metrics import JobMetrics
 from yoto_service.json_text import load_json
 from yoto_service.listening import http_server, run_servers
 from yoto_service.settings import ServiceSettings
@@ -31,15 +28,9 @@ def api_app(context: Context) -> FastAPI:
     app.state.context = context
     app.include_router(web.router)
     app.include_router(datasets.router)
-    for router in (jobs.router, models.router, assessment.router):
+    app.include_router(parameters.router)
+    for router in (jobs.router, models.router, assessment.router, audits.router):
         app.include_router(router, dependencies=[Depends(_strict_json)])
-
-    async def metrics(request: Request) -> Response:
-        queue = await to_thread.run_sync(generate_latest, JobMetrics(context.jobs))
-        return Response(context.core.metrics.text() + queue, media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-    # Ahead of the route that has the inference metrics alone.
-    app.router.routes.insert(0, Route("/metrics", metrics))
     return app
 
 

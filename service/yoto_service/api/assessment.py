@@ -30,7 +30,7 @@ _ONNX = "application/octet-stream"
 @router.post("/evaluate")
 async def evaluate(api: Api, ref: str, body: EvaluateRequest) -> Evaluation:
     """Measure the front on another dataset, and keep it under a name that a goal's `evaluation` can give."""
-    model, version = await to_thread.run_sync(api.version, ref)
+    model, version = await to_thread.run_sync(api.models.resolve, ref)
     dataset = await to_thread.run_sync(api.intake.find, body.dataset, "dataset")
     fronts = await api.torch.run(lambda: _measure(api, model, version, dataset, body.by))
     name = body.name or dataset.name
@@ -45,14 +45,14 @@ async def evaluate(api: Api, ref: str, body: EvaluateRequest) -> Evaluation:
 
 @router.get("/evaluations/{name}")
 def get_evaluation(api: Api, ref: str, name: str) -> Evaluation:
-    model, version = api.version(ref)
+    model, version = api.models.resolve(ref)
     return _evaluation(model, version, name, api.models.evaluation(model, version, name))
 
 
 @router.post("/compare")
 async def compare(api: Api, ref: str, body: CompareRequest) -> Comparison:
     """The fronts of two versions on the same rows, none of which trained either."""
-    pair = [await to_thread.run_sync(api.version, each) for each in (ref, body.other)]
+    pair = [await to_thread.run_sync(api.models.resolve, each) for each in (ref, body.other)]
     jobs = [(await to_thread.run_sync(api.models.manifest, *each)).spec for each in pair]
     dataset = await to_thread.run_sync(api.intake.find, body.dataset or _common_dataset(jobs), "dataset")
     fronts = await api.torch.run(lambda: [_measure(api, *each, dataset, None, jobs)[""] for each in pair])
@@ -67,7 +67,7 @@ async def compare(api: Api, ref: str, body: CompareRequest) -> Comparison:
 @router.post("/tune")
 async def tune(api: Api, ref: str, body: TuneRequest | None = None) -> Resolution:
     """Find the λ with the lowest validation loss, by gradient descent on λ."""
-    model, version = await to_thread.run_sync(api.version, ref)
+    model, version = await to_thread.run_sync(api.models.resolve, ref)
 
     def descend() -> Resolution:
         from yoto_engine import assessment
@@ -82,7 +82,7 @@ async def tune(api: Api, ref: str, body: TuneRequest | None = None) -> Resolutio
 @router.post("/export", response_class=Response, responses={200: {"content": {_ONNX: {}}}})
 async def export(api: Api, ref: str, body: ExportRequest | None = None) -> Response:
     """An ONNX file that runs without this project."""
-    model, version = await to_thread.run_sync(api.version, ref)
+    model, version = await to_thread.run_sync(api.models.resolve, ref)
     asked = body or ExportRequest()
     weights = await _chosen_weights(api, model, version, asked)
 
@@ -115,13 +115,15 @@ def _measure(
 ) -> dict[str, Front]:
     from yoto_engine import assessment
 
+    bundle = api.models.load(model, version)
+    earlier = [job for spec in (bundle.manifest.spec, *rivals) for job in api.intake.lineage(spec).values()]
     with api.intake.table(dataset) as table:
-        return assessment.evaluate(api.models.load(model, version), table, by, rivals)
+        return assessment.evaluate(bundle, table, by, [*rivals, *earlier])
 
 
 def _common_dataset(jobs: Sequence[JobSpec]) -> str:
     """Where the test rows of all these jobs are."""
-    first, *others = {job.split.datasets.get("test", job.dataset) for job in jobs}
+    first, *others = {job.datasets.get("split.test", job.dataset) for job in jobs}
     if others:
         raise InvalidInput(
             "dataset: these versions were tested on different data; name one that neither has seen"

@@ -57,7 +57,7 @@ async def ready(request: Request) -> dict[str, str]:
 @health.get("/metrics", response_class=Response)
 async def metrics(request: Request) -> Response:
     """Prometheus metrics."""
-    return Response(core_of(request).metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(await core_of(request).metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def _document_tokens(app: FastAPI) -> None:

@@ -1,24 +1,26 @@
 """What the management routes work with."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, NamedTuple, TypeVar
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Query, Request
 
 from yoto_service.api.intake import Intake
+from yoto_service.api.job_metrics import JobMetrics
 from yoto_service.serving.core import Core
 from yoto_service.settings import ServiceSettings
-from yoto_spec.errors import Overloaded
-from yoto_spec.names import Ref
+from yoto_spec.errors import Overloaded, Unavailable
 from yoto_spec.schema import M, Page
+from yoto_store.audits import Audits
 from yoto_store.datasets import DatasetStore
 from yoto_store.files import Files
 from yoto_store.job_records import connect
 from yoto_store.jobs import JobStore
 from yoto_store.models import ModelStore
 from yoto_store.paging import page
+from yoto_store.parameters import ParameterStore
 
 T = TypeVar("T")
 
@@ -40,21 +42,29 @@ class Turns:
 
 class Context:
     def __init__(self, settings: ServiceSettings) -> None:
-        files = Files.open(settings)
+        self._files = files = Files.open(settings)
         self.settings = settings
         self.datasets = DatasetStore(files)
+        self.parameters = ParameterStore(files)
         self.models = ModelStore(files)
         self.jobs = JobStore(connect(settings), files, settings)
-        self.intake = Intake(self.datasets, settings.limits)
+        self.intake = Intake(files, settings.limits)
         self.core = Core(settings, self.models)
+        self.core.metrics.add(JobMetrics(self.jobs))
         self.reading = Turns(2, "uploads and samples")
         self.torch = Turns(1, "evaluations and exports")
         #: Set when the server starts to drain, so that event streams let go of it.
         self.closing = asyncio.Event()
 
-    def version(self, ref: str) -> tuple[str, int]:
-        model, selector = Ref.parse(ref)
-        return model, self.models.state(model).version(selector)
+    def audits(self, ref: str) -> Audits:
+        return Audits(self._files, self.models, ref)
+
+    def known_users(self, needed: str) -> Sequence[str]:
+        """The jobs that need something, if Redis can say. Models are managed without it too."""
+        try:
+            return self.jobs.using(needed)
+        except Unavailable:
+            return ()
 
     async def change(self, model: str, write: Callable[[], T]) -> T:
         """Change a model, such that this server's next prediction sees it."""

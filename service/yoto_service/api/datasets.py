@@ -1,16 +1,14 @@
 """Uploading, listing, sampling and deleting datasets."""
 
-import shutil
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import FormData
 
 from yoto_service.api.bodies import JsonReply
 from yoto_service.api.context import Api, Paging
+from yoto_service.api.uploads import described, file_in, on_disk
 from yoto_service.json_text import load_json
 from yoto_spec.datasets import Dataset, ReadOptions
 from yoto_spec.errors import InvalidInput, quote
@@ -20,35 +18,22 @@ from yoto_spec.schema import Page, parse
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
 _JSON_FIELDS = {"types": '{"zip": "category"}', "columns": '["age", "income"]'}
+_FIELDS = {
+    "name": {"type": "string"},
+    **ReadOptions.model_json_schema()["properties"],
+    **{name: {"type": "string", "description": f"JSON: `{like}`"} for name, like in _JSON_FIELDS.items()},
+}
 
 
-def _upload_form() -> dict[str, Any]:
-    """How OpenAPI describes the form that `upload` reads."""
-    fields = {
-        "file": {"type": "string", "format": "binary"},
-        "name": {"type": "string"},
-        **ReadOptions.model_json_schema()["properties"],
-        **{name: {"type": "string", "description": f"JSON: `{like}`"} for name, like in _JSON_FIELDS.items()},
-    }
-    schema = {"type": "object", "properties": fields, "required": ["file"]}
-    return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
-
-
-@router.post("", status_code=201, openapi_extra=_upload_form())
+@router.post("", status_code=201, openapi_extra=described(_FIELDS))
 async def upload(api: Api, request: Request, response: Response) -> Dataset:
-    """Add a table, or an archive of pictures. The fields besides `name` settle an ambiguous file."""
+    """Add a table, a picture or an archive of pictures. Fields besides `name` settle an ambiguous file."""
     async with request.form(max_files=1, max_fields=32) as form:
-        if not isinstance(file := form.get("file"), UploadFile):
-            raise InvalidInput(
-                "file: this is required; send it as a multipart form, like `curl -F file=@a.csv`"
-            )
+        file = file_in(form, "a.csv")
         name, options = _read_fields(form)
 
         def add() -> Dataset:
-            with TemporaryDirectory(prefix="yoto-") as folder:
-                with (source := Path(folder, "upload")).open("wb") as copy:
-                    shutil.copyfileobj(file.file, copy)
-                file.file.close()
+            with on_disk(file) as source:
                 return api.intake.add(source, file.filename or "", options, name)
 
         dataset = await api.reading.run(add)

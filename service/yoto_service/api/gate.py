@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from yoto_service import access
 from yoto_service.api.problems import problem
 from yoto_service.faults import REQUEST_ID, unexpected
-from yoto_service.json_text import check_nesting
+from yoto_service.json_gauge import JsonGauge
 from yoto_spec.errors import YotoError
 from yoto_spec.limits import Limits
 
@@ -26,7 +26,7 @@ _INFERENCE = re.compile(
     r"|(GET|HEAD) (/v1/models/[^/]+(/front)?|/metrics)"
     r"|\w+ /v2(/.*)?"
 )
-_UPLOAD = "POST /v1/datasets"
+_UPLOADS = ("POST /v1/datasets", "POST /v1/parameters")
 
 
 class Gate:
@@ -73,10 +73,9 @@ class Gate:
         return None
 
     def _limited(self, receive: Receive, call: str, declared: int) -> Receive:
-        limit = "max_upload_bytes" if call == _UPLOAD else "max_request_bytes"
+        limit = "max_upload_bytes" if call in _UPLOADS else "max_request_bytes"
         self._limits.check(limit, declared, "the size of the body in bytes")
-        is_json = call != _UPLOAD and " /v1/" in call
-        chunks: list[bytes] = []
+        gauge = JsonGauge(self._limits) if call not in _UPLOADS and " /v1/" in call else None
         size = 0
 
         async def receive_checked() -> Message:
@@ -85,11 +84,8 @@ class Gate:
             if chunk := message.get("body"):
                 size += len(chunk)
                 self._limits.check(limit, size, "the size of the body in bytes")
-                if is_json:
-                    chunks.append(chunk)
-            if chunks and not message.get("more_body"):
-                check_nesting(b"".join(chunks), self._limits)
-                chunks.clear()
+                if gauge:
+                    gauge.feed(chunk, last=not message.get("more_body"))
             return message
 
         return receive_checked

@@ -32,8 +32,11 @@ def submit(
 ) -> Job:
     """Check a job against its datasets, and queue it. The same `Idempotency-Key` again gives the same job."""
     # A repeat is not checked again, because its dataset may have been replaced or deleted since.
-    pinned = spec if idempotency_key and api.jobs.was_used(idempotency_key) else api.intake.pin(spec)
-    job = api.jobs.submit(pinned, idempotency_key, written=spec)
+    if idempotency_key and api.jobs.was_used(idempotency_key):
+        job = api.jobs.submit(spec, idempotency_key)
+    else:
+        pinned = api.intake.pin(spec)
+        job = api.jobs.submit(pinned, idempotency_key, written=spec, needs=api.intake.needs(pinned))
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
 

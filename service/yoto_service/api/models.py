@@ -19,12 +19,12 @@ def list_models(api: Api, window: Paging) -> Page[ModelSummary]:
 
 
 @router.delete("/{ref}", status_code=204)
-async def delete_model(api: Api, ref: str) -> None:
-    """`name` deletes the model with all that it has. `name@3` deletes one version."""
+async def delete_model(api: Api, ref: str, force: bool = False) -> None:
+    """`name` deletes the model with all that it has. `name@3` deletes one version. A codec needs `force`."""
     if "@" in ref:
-        await delete_version(api, *await to_thread.run_sync(api.version, ref))
+        await delete_version(api, *await to_thread.run_sync(api.models.resolve, ref), force)
     else:
-        await api.change(ref, lambda: api.models.delete(Ref.parse(ref).model))
+        await api.change(ref, lambda: api.models.delete(Ref.parse(ref).model, api.known_users, force=force))
 
 
 @router.get("/{name}/versions")
@@ -33,9 +33,9 @@ def list_versions(api: Api, name: str, window: Paging) -> Page[Version]:
 
 
 @router.delete("/{name}/versions/{version}", status_code=204)
-async def delete_version(api: Api, name: str, version: int) -> None:
-    """Refused while an alias names the version."""
-    await api.change(name, lambda: api.models.delete_version(name, version))
+async def delete_version(api: Api, name: str, version: int, force: bool = False) -> None:
+    """Refused while an alias names the version or a job needs it. A codec needs `force`."""
+    await api.change(name, lambda: api.models.delete_version(name, version, api.known_users, force=force))
 
 
 @router.get("/{name}/history")

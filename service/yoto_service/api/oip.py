@@ -8,7 +8,8 @@ from pydantic import Field
 from yoto.v1.tensors import Values
 from yoto_service.api.bodies import JsonReply, while_connected
 from yoto_service.api.inference import core_of
-from yoto_service.json_text import check_nesting, dump_json, load_json
+from yoto_service.json_gauge import JsonGauge
+from yoto_service.json_text import dump_json, load_json
 from yoto_service.oip import calls, tensors
 from yoto_spec.errors import Conflict, InvalidInput, Unavailable, Unreadable, quote
 from yoto_spec.schema import Record, parse
@@ -85,7 +86,7 @@ async def model_infer(request: Request, name: str) -> Response:
             f"{_HEADER_LENGTH} is {quote(length)}; give the length of the JSON that opens the body"
         )
     header = body[: int(length)]
-    check_nesting(header, core.limits)
+    JsonGauge(core.limits).feed(header)
     asked = parse(_Request, load_json(header, "the body"))
     core.limits.check("max_columns", len(asked.inputs), "the number of inputs")
     inputs = _inputs(asked, body, len(header), core.limits.max_rows)

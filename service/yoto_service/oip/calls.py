@@ -84,14 +84,15 @@ async def infer(
 
 
 async def metadata(core: Core, ref: str) -> dict[str, JsonValue]:
-    """The inputs and outputs of the default operation."""
+    """The inputs and outputs of the default operation. The protocol has no word for an optional input."""
     info = await core.describe(ref)
     operation = info.operations[info.default_operation]
+    required = [port for port in operation.inputs if not port.optional]
     return {
         "name": info.model,
         "versions": [str(info.version)],
         "platform": f"yoto_{info.runtime}",
-        "inputs": [_tensor(port, _INPUT_TYPES.get(port.type, BYTES)) for port in operation.inputs],
+        "inputs": [_tensor(port, _INPUT_TYPES.get(port.type, BYTES)) for port in required],
         "outputs": [_tensor(port, _output_type(port)) for port in operation.outputs],
     }
 

@@ -12,7 +12,8 @@ from yoto.v1 import inference_pb2 as pb
 from yoto.v1.tensors import Tensors, add_tensor, read_tensor
 from yoto_engine.ports import COLUMNS, UNSEEN, is_column
 from yoto_engine.predictor import Call, Outputs
-from yoto_service.json_text import check_nesting, load_json
+from yoto_service.json_gauge import JsonGauge
+from yoto_service.json_text import load_json
 from yoto_service.rpc.arrivals import Arrivals
 from yoto_service.serving.core import Answer, Core
 from yoto_service.serving.routes import check_goal_size
@@ -74,7 +75,7 @@ class Inference:
     def _query(self, request: pb.PredictRequest | pb.SweepRequest, size: int) -> Query:
         inputs: Any = {}
         if text := request.json_inputs.encode():
-            check_nesting(text, self._core.limits)
+            JsonGauge(self._core.limits, row_depth=2).feed(text)
             inputs = load_json(text, "json_inputs")
         if tensors := request.inputs:
             self._core.limits.check("max_columns", len(tensors), "the number of inputs")
@@ -85,6 +86,8 @@ class Inference:
             for tensor in tensors:
                 if (name := tensor.name) in inputs:
                     raise InvalidInput(f"inputs.{name[:64]} is given twice; keep one")
+                listed = len(tensor.strings) + len(tensor.files)
+                self._core.limits.check("max_rows", listed, "the number of rows in inputs")
                 inputs[name] = read_tensor(tensor, "inputs")
         return Query(request.model, inputs, size, request.operation or None)
 

@@ -18,9 +18,11 @@ class Batcher:
     A batch is what came in one turn of the event loop, or while the batch before it ran in a thread.
     """
 
-    def __init__(self, run: Run, most_rows: int, sizes: Histogram) -> None:
+    def __init__(self, run: Run, most_rows: int, sizes: Histogram, any_size: bool) -> None:
+        """With `any_size`, rows say nothing of a call's work, so each runs alone and never on the loop."""
         self._run = run
-        self._most_rows = most_rows
+        self._most_rows = 0 if any_size else most_rows
+        self._any_size = any_size
         self._sizes = sizes
         self._lane = Lane("batch")
         self._loop = asyncio.get_running_loop()
@@ -51,7 +53,7 @@ class Batcher:
             return
         self._sizes.observe(rows)
         size, work = rows.bit_length(), partial(self._answers, calls)
-        if self._lane.is_quick(size):
+        if self._lane.is_quick(size) and not self._any_size:
             self._finish(futures, self._lane.here(size, work))
         else:
             self._lane.in_thread(size, work).add_done_callback(

@@ -54,6 +54,13 @@ class Catalog:
     def versions(self) -> set[LoadedVersion]:
         return {route.version for route in self._routes.values()}
 
+    def holding(self, model: str, content_hash: str, rather: str) -> Route | None:
+        """A route to a loaded version of a model that has these files; `rather`, if that is one."""
+        for route in (self._routes.get(rather), *self._routes.values()):
+            if route and (route.version.model, route.version.content_hash) == (model, content_hash):
+                return route
+        return None
+
     async def route(self, ref: str) -> Route:
         """`name@latest` asks the store each time, since a caller may have just seen a job finish."""
         route = self._routes.get(ref)

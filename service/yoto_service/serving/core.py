@@ -11,6 +11,7 @@ from yoto_engine.predictor import Call, Outputs
 from yoto_service.metrics import Metrics
 from yoto_service.serving.catalog import Catalog
 from yoto_service.serving.descriptions import describe
+from yoto_service.serving.makers import Makers, named_hash
 from yoto_service.serving.queues import Queues
 from yoto_service.serving.routes import Route
 from yoto_service.serving.sweeps import sweep_calls, sweep_points
@@ -18,7 +19,7 @@ from yoto_service.serving.versions import LoadedVersion, Query
 from yoto_service.settings import ServiceSettings
 from yoto_spec.errors import InvalidInput, NotFound, Unreadable, quote
 from yoto_spec.fronts import Front
-from yoto_spec.inference import ModelInfo, ResolveReply
+from yoto_spec.inference import DECOMPRESS, ModelInfo, ResolveReply
 from yoto_spec.models import Manifest
 from yoto_spec.names import Ref
 from yoto_spec.registry import Version
@@ -42,6 +43,7 @@ class Core:
     def __init__(self, settings: ServiceSettings, models: ModelStore | None = None) -> None:
         self.limits = settings.limits
         self._catalog = catalog = Catalog(models or ModelStore(Files.open(settings)), settings)
+        self._makers = Makers()
         self._queues = Queues(settings.max_queued_calls, settings.max_queued_bytes)
         self.metrics = Metrics(lambda: [each.usage for each in catalog.versions()], settings.processes)
 
@@ -57,7 +59,10 @@ class Core:
             raise InvalidInput("weights, goal and preset each choose λ; give at most one of them")
         with self._queues.place(query.ref, query.size):
             defaults: dict[str, float] | None
-            if goal is not None:
+            if query.operation == DECOMPRESS and (content_hash := named_hash(query.inputs)):
+                route = await self._maker(query.ref, content_hash)
+                choice, given, defaults = "data", {}, None
+            elif goal is not None:
                 route, resolution = await self._on_route(query.ref, lambda route: route.goal(goal))
                 choice, defaults = "goal", resolution.weights
             elif preset is not None:
@@ -78,6 +83,10 @@ class Core:
     ) -> list[Answer]:
         """The same inputs at many λ, all on one version."""
         start = perf_counter()
+        if query.operation == DECOMPRESS:
+            raise InvalidInput(
+                f"operation: {DECOMPRESS} takes its λ from the data, so it has no sweep; predict"
+            )
         with self._queues.place(query.ref, query.size):
             route = await self._catalog.route(query.ref)
             version = route.version
@@ -126,6 +135,15 @@ class Core:
         except NotFound:
             route = await self._catalog.fresh_route(ref)
             return route, await find(route)
+
+    async def _maker(self, ref: str, content_hash: str) -> Route:
+        """The version of a model that has these files. One that is loaded is found without the store."""
+        model = Ref.parse(ref).model
+        if route := self._catalog.holding(model, content_hash, ref):
+            return route
+        return await self._catalog.route(
+            await self._catalog.read(lambda models: self._makers.find(models, model, content_hash))
+        )
 
     async def _look_up(self, ref: str) -> tuple[Version, Manifest]:
         """Looking at a model does not load it."""

@@ -52,6 +52,10 @@ def sweep_calls(
     limits.check("max_rows", rows, "the number of rows in inputs, times the number of λ,")
     values = sum(math.prod(port.shape) for port in manifest.operations[call.operation].outputs)
     limits.check("max_values", rows * values, "the number of values in the outputs of the sweep")
+    ports = manifest.operations[call.operation].inputs
+    pictures = (picture for port in ports if port.any_size for picture in call.arrays[port.name])
+    pixels = sum(math.prod(picture.shape[:2]) for picture in pictures) * len(points)
+    limits.check("max_pixels", pixels, "the number of pixels in inputs, times the number of λ,")
     calls = []
     for given, defaults in points:
         weights = manifest.space.resolve(given, call.rows, defaults)

@@ -1,9 +1,11 @@
 """What a supervised model learns from its training rows before any gradient is taken."""
 
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from yoto_engine.convolutions import picture_shape
 from yoto_engine.ports import Array
@@ -19,6 +21,9 @@ from yoto_spec.tasks.supervised import SupervisedConfig, usable
 # A label seen fewer times than this shares one embedding with the other rare ones, and with unseen ones.
 _RARE = 5
 _MOST_CLASSES = 10_000
+# What a head's outputs are relative to.
+_SCALE = {"centre", "spread", "priors"}
+_EMBEDDINGS = "features.categories.table"
 
 
 class NumberTarget(Record):
@@ -76,6 +81,68 @@ class Blueprint(Record):
             mean_row_weight=float(row_weights(config, training).mean()),
             left_out=left_out,
         )
+
+    def continuing(self, parent: Self) -> Self:
+        """With the parent's knots, labels and target scales, and any labels that are common now."""
+        update: dict[str, object] = {}
+        if self._reads == parent._reads:
+            own = {port.name: port for port in self.inputs}
+            ports = {port.name: own[port.name] for port in parent.inputs}
+            ours, common = self._embedded, []
+            for name, embedded in parent._embedded.items():
+                common.append(len(labels := _merged(embedded, ours[name])))
+                ports[name] = own[name].model_copy(update={"labels": _merged(labels, own[name].labels or [])})
+            if self.config.image_size == parent.config.image_size:
+                ports |= {port.name: port for port in parent.inputs if port.type == "image"}
+            update |= {"inputs": list(ports.values()), "knots": parent.knots, "common": common}
+        if self._gives == parent._gives:
+            update["targets"] = {
+                name: self.targets[name].model_copy(update=target.model_dump(include=_SCALE))
+                for name, target in parent.targets.items()
+            }
+        return self.model_copy(update=update)
+
+    def inherit(self, parent: Self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A new label starts with the embedding that the parent gave to labels that it did not know."""
+        kept, stale = dict(tensors), []
+        if self._reads != parent._reads:
+            stale += ["features.", "trunk.layers.0."]
+        elif self.common:
+            columns = tensors[_EMBEDDINGS].split([count + 2 for count in parent.common])
+            kept[_EMBEDDINGS] = torch.cat(
+                [
+                    torch.cat([rows[:-1], rows[-2].expand(count + 2 - len(rows), -1), rows[-1:]])
+                    for rows, count in zip(columns, self.common, strict=True)
+                ]
+            )
+        if self._gives != parent._gives:
+            last = max(int(name.split(".")[2]) for name in tensors if name.startswith("trunk.layers."))
+            stale.append(f"trunk.layers.{last}.")
+        return {name: tensor for name, tensor in kept.items() if not name.startswith(tuple(stale))}
+
+    @property
+    def _reads(self) -> dict[str, str]:
+        return {port.name: port.type for port in self.inputs}
+
+    @property
+    def _gives(self) -> dict[str, list[str] | None]:
+        return {
+            name: list(map(label_key, target.labels)) if isinstance(target, ClassTarget) else None
+            for name, target in self.targets.items()
+        }
+
+    @property
+    def _embedded(self) -> dict[str, list[Label]]:
+        """For each category, the labels that have an embedding of their own."""
+        ports = [port for port in self.inputs if port.type == "category"]
+        return {
+            port.name: (port.labels or [])[:count] for port, count in zip(ports, self.common, strict=True)
+        }
+
+
+def _merged(first: list[Label], more: list[Label]) -> list[Label]:
+    known = set(map(label_key, first))
+    return [*first, *(label for label in more if label_key(label) not in known)]
 
 
 def row_weights(config: SupervisedConfig, rows: Rows) -> Array:

@@ -1,0 +1,75 @@
+"""`yoto compress` and `yoto decompress`."""
+
+from base64 import b64decode
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from yoto_cli.connection import connect
+from yoto_cli.documents import read_goal, read_weights
+from yoto_cli.options import Goal, Home, ModelRef, Preset, Url, Weights
+from yoto_cli.outputs import replacing
+from yoto_cli.terminal import pairs, say
+from yoto_spec.compressed import SUFFIX
+from yoto_spec.errors import InvalidInput
+from yoto_spec.inference import DECOMPRESS, PredictReply
+
+Source = Annotated[Path, Argument(metavar="FILE", exists=True, dir_okay=False)]
+
+
+def compress(
+    ref: ModelRef,
+    source: Source,
+    output: Annotated[Path | None, Option("--output", "-o", help=f"By default, FILE with {SUFFIX}.")] = None,
+    max_bytes: Annotated[int | None, Option(min=1, help="The best file that is no larger.")] = None,
+    min_psnr: Annotated[float | None, Option(help="The smallest file with this many decibels.")] = None,
+    weight: Weights = None,
+    goal: Goal = None,
+    preset: Preset = None,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Compress a picture with a codec: at a λ, to a size or to a quality."""
+    targets = {"max_bytes": max_bytes, "min_psnr": min_psnr}
+    if sum(choice is not None for choice in (*targets.values(), weight or None, goal, preset)) > 1:
+        raise InvalidInput("--max-bytes, --min-psnr, --weight, --goal and --preset each choose λ; give one")
+    path = _output(source, output, SUFFIX)
+    with connect(url, home) as client, replacing(path, SUFFIX) as draft:
+        reply = client.predict(
+            ref,
+            [{"image": source.read_bytes(), **targets}],
+            weights=read_weights(weight),
+            goal=read_goal(goal),
+            preset=preset,
+            operation="compress",
+        )
+        report = _write(reply, "data", draft, path)
+    say(report)
+
+
+def decompress(
+    ref: ModelRef,
+    source: Source,
+    output: Annotated[Path | None, Option("--output", "-o", help="By default, FILE with .png.")] = None,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Turn a compressed file into a PNG, with whichever version of the model made it."""
+    path = _output(source, output, ".png")
+    with connect(url, home) as client, replacing(path, ".png") as draft:
+        reply = client.predict(ref, {"data": [source.read_bytes()]}, operation=DECOMPRESS)
+        report = _write(reply, "image", draft, path)
+    say(report)
+
+
+def _output(source: Path, output: Path | None, suffix: str) -> Path:
+    """A file that was not named is never replaced: it may be the original picture."""
+    if output is None and source.with_suffix(suffix).exists():
+        raise InvalidInput(f"{source.with_suffix(suffix)} exists; name it with --output to replace it")
+    return output or source.with_suffix(suffix)
+
+
+def _write(reply: PredictReply, port: str, draft: Path, path: Path) -> str:
+    size = draft.write_bytes(b64decode(str(reply.outputs[port][0])))
+    return f"wrote {path} ({size:,} bytes) with {reply.model}@{reply.version} at {pairs(reply.weights)}"

@@ -1,0 +1,1 @@
+"""Starting a job from an earlier version, or from uploaded parameters."""

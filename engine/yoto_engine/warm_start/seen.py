@@ -1,0 +1,116 @@
+"""Keeping the rows that an earlier model learnt from out of its heir's validation and test rows."""
+
+import marshal
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from yoto_engine.data.table import Table
+from yoto_engine.ports import Array
+from yoto_engine.rows import Rows
+from yoto_engine.splits import FEWEST_ROWS, Parts
+from yoto_spec.datasets import label_key
+from yoto_spec.jobs import Split
+
+# The part that a row has played. It may play a later one's part only if its own is no earlier.
+_TRAINING, _VALIDATION, _TEST, _NONE = range(4)
+_ROWS_AT_ONCE = 512
+# Where more rows than this share are repeats, an equal row in another file is likely to be another event.
+_MOST_REPEATS = 0.1
+
+
+class Seen:
+    """The splits of the jobs that led to a model. Rows are recognised by their content, in any file."""
+
+    def __init__(self) -> None:
+        self._earlier: list[Parts] = []
+        self._fingerprints = cache(_fingerprints)
+
+    def add(self, parts: Parts) -> None:
+        self._earlier.append(parts)
+
+    def avoided(self, split: Split, own: Parts) -> tuple[Parts, int]:
+        """A split whose held-out rows are new to the model, and how many of `own`'s test rows were not.
+
+        It is `own` itself if that needs no change, or if too few test rows would be left.
+        """
+        data, asked = Rows.all(own.training.table), {_TEST: own.test, _VALIDATION: own.validation}
+        group = split.column if split.kind == "group" else None
+        played, parts = self._played(data.table, group), np.full(len(data), _TRAINING)
+        for part, rows in asked.items():
+            if rows.table is data.table:
+                parts[rows.index] = part
+        # Rows that stay together have the same place in the queue of those that may move.
+        units = data.labels(group)[0] if group else data.index
+        queue = np.random.default_rng(0).permutation(units.max() + 1)[units]
+
+        held, stale = {}, {}
+        for part, rows in asked.items():
+            is_share, moved = rows.table is data.table, parts.copy()
+            before = played if is_share else self._played(rows.table, None, only_distinct=True)
+            fresh = rows[before[rows.index] >= part]
+            stale[part] = len(rows) - len(fresh)
+            if is_share:
+                moved[(moved == part) & (played < part)] = _TRAINING
+                # The earlier model's own held-out rows fill the gap, unless that would test on the past.
+                spare = (played == part) & (moved < part) & (split.kind != "time")
+                if len(places := np.sort(queue[spare])[: len(rows) - np.count_nonzero(moved == part)]):
+                    moved[spare & (queue <= places[-1])] = part
+                fresh = data[moved == part]
+            if len(fresh) >= np.clip(len(rows) // 2, 2, FEWEST_ROWS):
+                parts, held[part] = moved, fresh
+            elif part == _TEST:
+                return own, stale[_TEST]
+            else:  # stale validation rows steer a run less well, but cannot flatter its front
+                held[part], stale[part] = data[parts == part] if is_share else rows, 0
+        new = Parts(data[parts == _TRAINING], held[_VALIDATION], held[_TEST])
+        is_usable = min(len(new.training), len(new.validation)) >= 2
+        return new if any(stale.values()) and is_usable else own, stale[_TEST]
+
+    def _played(self, table: Table, group: str | None, only_distinct: bool = False) -> Array:
+        """For each row, the earliest part that it, or its group, has played."""
+        played = np.full(table.rows, _NONE)
+        for parts in self._earlier:
+            by_part = list(enumerate((parts.training, parts.validation, parts.test)))
+            same = [(part, rows) for part, rows in by_part if rows.table.path == table.path]
+            for part, rows in same or by_part:
+                found = rows.index if same and not group else self._find(rows, table, group, only_distinct)
+                played[found] = np.minimum(played[found], part)
+        return played
+
+    def _find(self, rows: Rows, table: Table, group: str | None, only_distinct: bool) -> Array:
+        """Which of a table's rows are among some rows of another, by the columns that the two share."""
+        ours, theirs = (
+            {(label_key(column.name), column.type): at for at, column in enumerate(each.profile.columns)}
+            for each in (table, rows.table)
+        )
+        shared = [key for key in ours if key in theirs and (group is None or key[0] == label_key(group))]
+        if not shared:
+            return np.zeros(table.rows, bool)
+        (here, repeats), (there, their_repeats) = (
+            self._fingerprints(each, tuple(places[key] for key in shared))
+            for each, places in ((table, ours), (rows.table, theirs))
+        )
+        if only_distinct and (repeats > 0).mean() > _MOST_REPEATS:
+            return np.zeros(table.rows, bool)
+        if group is None:  # the third of some equal rows is the third of them in the other file too
+            here, there = here + repeats, there + their_repeats
+        return np.isin(here, there[rows.index])
+
+
+def _fingerprints(table: Table, columns: Sequence[int]) -> tuple[Array, Array]:
+    """A hash of each row, and how many equal rows come before it."""
+    with pq.ParquetFile(table.path, pre_buffer=False) as file:
+        rows = chain.from_iterable(
+            zip(*(batch.column(at).to_pylist() for at in columns), strict=True)
+            for batch in file.iter_batches(_ROWS_AT_ONCE, use_threads=False)
+        )
+        # Python hashes −1 and −2 alike. This version of marshal gives equal values equal bytes.
+        hashes = np.fromiter((hash(marshal.dumps(row, 2)) for row in rows), np.int64, table.rows)
+    order = np.argsort(hashes, kind="stable")
+    repeats = np.empty_like(hashes)
+    repeats[order] = np.arange(table.rows) - np.searchsorted(hashes[order], hashes[order])
+    return hashes, repeats
