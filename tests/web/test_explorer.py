@@ -4,6 +4,7 @@ import ast
 import base64
 import json
 import re
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -75,6 +76,19 @@ def test_the_point_and_the_axes_survive_a_reload(tab, up):
     tab.button("Save").click()
     expect(page).to_have_url(re.compile("preset=mine"))
     assert [preset.weights for preset in up.client.presets("page-kept")] == [{"parity": 0.123}]
+
+
+def test_dominated_points_and_a_front_of_one_point_are_called_that(tab, up):
+    bundle = churn_bundle()
+    front = bundle.manifest.front
+    points = [point.model_copy(update={"dominated": index < 3}) for index, point in enumerate(front.points)]
+    front = front.model_copy(update={"points": points, "single_point": True})
+    publish(
+        up.home, "page-flat", replace(bundle, manifest=bundle.manifest.model_copy(update={"front": front}))
+    )
+    tab.open(up.url, "#/models/page-flat", [NO_DATASET])
+    expect(tab.card("Front")).to_contain_text("practically one point")
+    expect(tab.card("Front").locator("circle.dominated")).to_have_count(3)
 
 
 def test_a_promotion_that_would_break_callers_must_be_forced(tab, up):

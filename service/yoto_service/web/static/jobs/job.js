@@ -17,6 +17,11 @@ export function statusBadge({ status }) {
   return badge(status, TONES[status]);
 }
 
+/** A run that stopped early is done all the same. */
+export function shareDone({ status, step, steps }) {
+  return status === "succeeded" ? 1 : step / (steps ?? 1);
+}
+
 export async function jobView({ id, signal }) {
   let job = await get(route`jobs/${id}`);
   let shownStatus;
@@ -33,7 +38,7 @@ export async function jobView({ id, signal }) {
       fill(actions, actionsFor(job, refresh));
       shownStatus = job.status;
     }
-    bar.value = job.status === "succeeded" ? 1 : job.step / (job.steps ?? 1);
+    bar.value = shareDone(job);
     fill(
       facts,
       factsOf(job).map(([name, value]) => value && h("div", null, h("dt", null, name), h("dd", null, value))),

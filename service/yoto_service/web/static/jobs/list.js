@@ -6,14 +6,14 @@ import { fill, h } from "../lib/dom.js";
 import { count, moment } from "../lib/format.js";
 import { oneAtATime, poll } from "../lib/pacing.js";
 import { card, empty, gauge, heading, link, notice, table } from "../lib/widgets.js";
-import { statusBadge } from "./job.js";
+import { shareDone, statusBadge } from "./job.js";
 
 const SHOWN = 100;
 
 const COLUMNS = [
   { title: "Model", cell: (job) => link(href("jobs", job.id), job.model) },
   { title: "Status", cell: statusBadge },
-  { title: "Progress", cell: (job) => job.steps && [gauge(job.step / job.steps), count(job.step, "step")] },
+  { title: "Progress", cell: (job) => job.steps && [gauge(shareDone(job)), count(job.step, "step")] },
   { title: "Task", cell: (job) => job.spec.task.kind },
   { title: "Submitted", cell: (job) => moment(job.created_at) },
   {

@@ -13,7 +13,13 @@ export async function submitView({ query, signal }) {
     "Train a model",
     "One run covers the whole trade-off. You pick the point afterwards.",
   );
-  const editor = h("textarea", { name: "job", class: "code", rows: 18, spellcheck: "false", wrap: "off" });
+  const editor = h("textarea", {
+    "data-catch-all": true,
+    class: "code",
+    rows: 18,
+    spellcheck: "false",
+    wrap: "off",
+  });
   const halves = h("div", { class: "halves" });
   const element = form(submit, halves);
 
@@ -30,7 +36,9 @@ export async function submitView({ query, signal }) {
       const upload = link(href("datasets"), "Upload data", "button primary");
       return [title, empty("No datasets yet", "A job needs data to train on.", upload)];
     }
-    const dataset = query.has("dataset") ? await get(route`datasets/${query.get("dataset")}`) : datasets[0];
+    const dataset = query.has("dataset")
+      ? await get(route`datasets/${query.get("dataset")}`)
+      : newest(datasets);
     if (!datasets.some(({ id }) => id === dataset.id)) datasets.push(dataset);
     let written;
     halves.append(
@@ -45,22 +53,26 @@ export async function submitView({ query, signal }) {
       }),
     );
   }
-  const help = 'Edit it freely, for instance to add "steps" or "weights". Your edits stay as you answer.';
+  const help = 'Edit it freely, for instance to add "steps" or "weights".';
   halves.append(
     card("Job", field("As JSON", editor, help), h("button", { class: "primary" }, "Start training")),
   );
   return [title, element];
 }
 
-export function specText(job) {
-  return layout(withoutUnset(job.spec));
+export function specText({ spec: { model, dataset, task, ...settings } }) {
+  return layout(withoutUnset({ model, dataset, task, ...settings }));
+}
+
+function newest(datasets) {
+  return datasets.reduce((a, b) => (new Date(b.created_at) > new Date(a.created_at) ? b : a));
 }
 
 function read(editor) {
   try {
     return JSON.parse(editor.value);
   } catch (error) {
-    throw new Error(`job: this is not valid JSON (${error.message})`);
+    throw new Error(`The job is not valid JSON (${error.message})`);
   }
 }
 

@@ -60,7 +60,7 @@ function scale({ values, label }, start, end, spacing) {
   const [low, high] = [least - margin, most + margin];
   const pixel = (value) =>
     start + (Math.min(Math.max(value, low), high) - low) * ((end - start) / (high - low));
-  const rough = (high - low) / Math.max(Math.abs(end - start) / spacing, 3);
+  const rough = (high - low) / Math.max(Math.abs(end - start) / spacing, 4);
   const decade = 10 ** Math.floor(Math.log10(rough));
   const step = decade * [1, 2, 5, 10].find((factor) => factor * decade >= 0.75 * rough);
   label ??= (tick) => toStep(tick, step);

@@ -24,9 +24,10 @@ export function toStep(value, step) {
   return value.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
 }
 
-/** A value and the ends of its interval, with no more digits than the interval's width supports. */
+/** A value and the ends of its interval, with three digits, or more if the interval is narrow. */
 export function measured({ value, low, high }) {
-  return [value, low, high].map((each) => toStep(each, (high - low) / 10));
+  const step = Math.min((high - low) / 10, Math.max(Math.abs(low), Math.abs(high)) / 100);
+  return [value, low, high].map((each) => toStep(each, step));
 }
 
 export function bytes(size) {

@@ -69,7 +69,7 @@ export function clearFailure(place) {
 function showFailure(place, error) {
   const message = notice([error.message, error.remedy], "bad");
   message.classList.add("failure");
-  const control = culprit(place, error.message);
+  const control = culprit(place, error.message) ?? place.querySelector("[data-catch-all]");
   if (!control) return place.append(message);
   control.closest("details")?.setAttribute("open", "");
   control.closest(".field").append(message);

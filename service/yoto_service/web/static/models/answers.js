@@ -6,7 +6,6 @@ import { badge, gauge, table, valueOf } from "../lib/widgets.js";
 import { isPicture } from "./chains.js";
 
 const MOST_INPUTS = 50;
-const TONES = ["", "accent", "good", "warn"];
 
 /** `ends` are answers from both ends of λ, which set the scale of a number's bar. */
 export function predictions(chain, rows, answers, ends) {
@@ -50,11 +49,12 @@ function titleOf({ name, type, labels }) {
 function presenter(port, others) {
   const { type, labels } = port;
   if (type === "category")
-    return (label) => badge(String(label), TONES[labels?.indexOf(label) % TONES.length]);
+    return (label) => badge(String(label), labels?.length === 2 && label === labels[0] ? "" : "accent");
   if (type === "tensor" && labels) {
     return (shares) => {
       const index = labels.length === 2 ? 1 : shares.indexOf(Math.max(...shares));
-      return [gauge(shares[index]), percent(shares[index]), labels.length > 2 && ` ${labels[index]}`];
+      const share = percent(shares[index]);
+      return [gauge(shares[index]), labels.length === 2 ? share : `${labels[index]} (${share})`];
     };
   }
   if (type !== "number") return (value) => valueOf(port, value);

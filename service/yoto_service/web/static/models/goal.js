@@ -106,7 +106,7 @@ export function goalCard(model, choice) {
   choice.watch(() => {
     clearFailure(element);
     if (choice.goal && !element.contains(document.activeElement)) show({ subject_to: {}, ...choice.goal });
-    fill(outcome, choice.goal && notice(`Met at ${weightsText(choice.weights)}.`, "good"));
+    fill(outcome, choice.goal && notice(`Met at λ ${weightsText(choice.weights)}.`, "good"));
   });
   return card("Or state a goal", element);
 }

@@ -25,6 +25,9 @@ export async function pickRows({ dataset, ref, space }, chain, page, ownPicture)
       : !ownPicture && "The training data is not on this server, so this row is made of typical values.",
   ]);
 
+  if (chain.inputs.some(isPicture) && chain.outputs.some(isPicture))
+    remarks.add("Each input is on the left.");
+
   async function inputOf(port, known) {
     const column = chain.sources.get(port.name);
     if (!isPicture(port)) return known.has(column) ? known.get(column) : exampleOf(port);
