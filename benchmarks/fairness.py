@@ -52,9 +52,9 @@ def accuracy_at_gaps(points: list[tuple[float, float]]) -> Array:
 
 
 def ours(training: Table, test: Table, seed: int) -> tuple[Array, float, tuple[float, float], list[Port]]:
-    started = time.perf_counter()
+    started = time.process_time()
     predictor = Predictor(train(training, TASK, seed=seed))
-    seconds = time.perf_counter() - started
+    seconds = time.process_time() - started
     front, ports = predictor.manifest.front, predictor.manifest.operations["predict"].inputs
     inputs = test.cells([port.name for port in ports], np.arange(test.rows))
 
@@ -72,7 +72,7 @@ def fairlearn(training: Table, test: Table, ports: list[Port]) -> tuple[Array, f
         categorical_features=[port.type == "category" for port in ports], random_state=0
     )
     points = [outcome(test, trees.fit(x, y).predict(test_x))]
-    started = time.perf_counter()
+    started = time.process_time()
     for bound in BOUNDS:
         reduction = ExponentiatedGradient(trees, DemographicParity(difference_bound=bound))
         reduction.fit(x, y, sensitive_features=sex)
@@ -83,7 +83,7 @@ def fairlearn(training: Table, test: Table, ports: list[Port]) -> tuple[Array, f
             if share
         )
         points.append(outcome(test, mixture))
-    return accuracy_at_gaps(points), time.perf_counter() - started
+    return accuracy_at_gaps(points), time.process_time() - started
 
 
 if __name__ == "__main__":
@@ -95,7 +95,7 @@ if __name__ == "__main__":
     print(f"with a median accuracy of {np.median([accuracy for _, accuracy in goals]):.4f}.")
     their_curve, their_time = fairlearn(*tables, inputs[0])
     print_table(
-        ["", "seconds", "gap 0.02", "0.05", "0.10", "unconstrained"],
+        ["", "CPU seconds", "gap 0.02", "0.05", "0.10", "unconstrained"],
         [
             [
                 "yoto, one run (mean of five seeds)",

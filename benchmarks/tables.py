@@ -100,18 +100,16 @@ def quantiles(folder: Path, first_seed: int, splits: int = 3) -> Iterator[list[o
         yield [level, mine, trees, f"{mine / trees - 1:+.1%}", f"{tail:.2f}×"]
 
 
-def rare_positives(seed: int, rows: int = 500_000, merchants: int = 50_000) -> Iterator[list[object]]:
-    """Payments of which 0.3% are fraud, by their amount, hour and distance, and by a few bad merchants."""
+def payments(seed: int, rows: int = 500_000, merchants: int = 50_000) -> dict[str, Any]:
+    """0.3% are fraud, by their amount, hour and distance, and by a few bad merchants."""
     random = np.random.default_rng(seed)
     merchant = random.permutation(merchants)[(merchants * random.random(rows) ** 2).astype(int)]
     amount, distance = random.lognormal(3, 1, rows).round(2), random.exponential(10, rows).round(1)
     hour, age = random.integers(0, 24, rows), random.integers(18, 90, rows)
-    risk = (
-        1.5 * np.log(amount) + 2 * (hour < 5) + 3 * (distance > 30) * (age > 60) + random.logistic(size=rows)
-    )
-    risk += 3 * (random.random(merchants) < 0.02)[merchant]
+    risk = 1.5 * np.log(amount) + 2 * (hour < 5) + 3 * (distance > 30) * (age > 60)
+    risk += 3 * (random.random(merchants) < 0.02)[merchant] + random.logistic(size=rows)
     fraud = (risk > np.quantile(risk, 0.997)).astype(int)
-    columns = {
+    return {
         "merchant": merchant,
         "amount": amount,
         "distance": distance,
@@ -119,15 +117,18 @@ def rare_positives(seed: int, rows: int = 500_000, merchants: int = 50_000) -> I
         "age": age,
         "fraud": fraud,
     }
+
+
+def rare_positives(first_seed: int, seeds: int = 3) -> Iterator[list[object]]:
     for kind in ("number", "category"):
-        contest = Contest(table_of(columns, types={"merchant": kind}), "fraud", "cross_entropy", [], seed)
-        both = (
-            contest.predictor.predict(contest.inputs)["fraud_probability"],
-            contest.classifier().predict_proba(contest.test_x),
-        )
-        ours, trees = (
-            float(average_precision_score(contest.test_y, np.asarray(each)[:, 1])) for each in both
-        )
+        scores = []
+        for seed in range(first_seed, first_seed + seeds):
+            table = table_of(payments(seed), types={"merchant": kind})
+            contest = Contest(table, "fraud", "cross_entropy", [], seed)
+            mine = np.asarray(contest.predictor.predict(contest.inputs)["fraud_probability"])
+            both = mine, contest.classifier().predict_proba(contest.test_x)
+            scores.append([average_precision_score(contest.test_y, each[:, 1]) for each in both])
+        ours, trees = np.mean(scores, axis=0).tolist()
         yield [kind, ours, trees, f"{ours / trees - 1:+.1%}"]
 
 

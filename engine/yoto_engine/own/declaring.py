@@ -60,7 +60,7 @@ def as_task(
                 raise InvalidInput(f"task: {self.kind} turns pictures into pictures; name two image columns")
             return terms
 
-    settings = {"declared": declared, "config_type": Config, "replayable": replayable, "bfloat16": bfloat16}
+    settings = {"declared": declared, "config_type": Config, "replayable": replayable, "autocast": bfloat16}
     return type("Declared", (_OnColumns,), settings)
 
 

@@ -64,7 +64,7 @@ def fit(
     with same_noise(device, job.seed):
         (training, validating, testing), blocks = split(train, held_out, job.seed, Network.most_held_out)
         task = _InNotebook(space, deepcopy(module), objective, training.layout(), job.batch_size).to(device)
-        vars(task).update(replayable=replayable, bfloat16=bfloat16)
+        task.replayable, task.autocast = replayable, bfloat16
         examples = testing.stored(workers)  # read first, so that a fault in them costs no training
         run(task, job, training.streamed(workers), validating.stored(workers), _Listening(report))
     front = measure_front(task, examples, blocks)

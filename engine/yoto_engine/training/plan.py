@@ -22,6 +22,8 @@ class Plan:
     optimizer: OptimizerConfig
     #: `None` until a search has found it.
     lr: float | None
+    #: Where that search starts.
+    typical_lr: float
     schedule: ScheduleConfig
     validate_every: int
     early_stopping: EarlyStopping | None
@@ -54,6 +56,7 @@ class Plan:
             batch_size=batch_size,
             optimizer=optimizer,
             lr=schedule.lr or (lr if isinstance(lr, float) else None),
+            typical_lr=defaults.lr if isinstance(optimizer, AdamConfig) else optimizer.typical_lr,
             schedule=schedule,
             validate_every=job.validate_every or max(steps // defaults.validations, 1),
             early_stopping=job.early_stopping or stops,

@@ -14,8 +14,8 @@ from yoto_spec.errors import TrainingFailed
 from yoto_spec.progress import Host, Progress, RateSearch, Trial
 
 _FACTOR = 3.0
-_TRIALS = 5
-_SHARE_PER_TRIAL = 0.03
+_TRIALS = 4
+_SHARE_PER_TRIAL = 0.02
 _FEWEST_STEPS = 10
 # Past the budget the search goes on only while every rate diverges, and such trials end at once.
 _MOST_TRIALS = 16
@@ -55,7 +55,7 @@ def search_rate(
     trials: dict[int, Trial] = {}
     rung: int | None = 0
     while rung is not None:
-        trials[rung] = trial(float(f"{plan.optimizer.typical_lr * _FACTOR**rung:.3g}"))
+        trials[rung] = trial(float(f"{plan.typical_lr * _FACTOR**rung:.3g}"))
         rung = _next_rung({rung: each.loss for rung, each in trials.items()})
     sound = {each.lr: each.loss for each in trials.values() if each.loss is not None}
     if not sound:

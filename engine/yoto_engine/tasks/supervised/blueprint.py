@@ -18,8 +18,7 @@ from yoto_spec.objectives import Gap, OnClasses, OnNumber, find_label
 from yoto_spec.schema import Record
 from yoto_spec.tasks.supervised import SupervisedConfig, usable
 
-# A label seen fewer times than this shares one embedding with the other rare ones, and with unseen ones.
-_RARE = 5
+_FEWEST_ROWS_PER_LABEL = 5
 _MOST_CLASSES = 10_000
 # What a head's outputs are relative to.
 _SCALE = {"centre", "spread", "priors"}
@@ -67,16 +66,16 @@ class Blueprint(Record):
         left_out = [
             each.name for each in config.candidates(profile) if config.inputs is None and not usable(each)
         ]
+        targets = {name: _target(name, objectives, training) for name, objectives in config.targets.items()}
+        enough = min(map(_enough_rows, targets.values()))
         return cls(
             config=config,
             inputs=[
                 _port(column, config, training, list(counted.get(column.name, ()))) for column in columns
             ],
             knots=[choose_knots(values) for values in numbers],
-            common=[sum(count >= _RARE for count in counts.values()) for counts in counted.values()],
-            targets={
-                name: _target(name, objectives, training) for name, objectives in config.targets.items()
-            },
+            common=[sum(count >= enough for count in counts.values()) for counts in counted.values()],
+            targets=targets,
             rows=len(training),
             mean_row_weight=float(row_weights(config, training).mean()),
             left_out=left_out,
@@ -138,6 +137,14 @@ class Blueprint(Record):
         return {
             port.name: (port.labels or [])[:count] for port, count in zip(ports, self.common, strict=True)
         }
+
+
+def _enough_rows(target: NumberTarget | ClassTarget) -> float:
+    """The rows that earn a label an embedding of its own; rarer ones share one with unseen labels.
+
+    A label whose rows are unlikely to hold even one that is not of the commonest class can only be memorised.
+    """
+    return max(_FEWEST_ROWS_PER_LABEL, 1 / (1 - max(target.priors)) if isinstance(target, ClassTarget) else 0)
 
 
 def _merged(first: list[Label], more: list[Label]) -> list[Label]:
