@@ -1,16 +1,19 @@
 """Where a network runs."""
 
-from importlib.metadata import version
+from pathlib import Path
 from typing import Literal
 
 from yoto_spec.errors import InvalidInput
 from yoto_spec.jobs import Device
 
+# NVIDIA's, AMD's, and that of Windows' Linux subsystem.
+_GPU_DRIVERS = [Path("/dev", name) for name in ("nvidiactl", "kfd", "dxg")]
+
 
 def choose_device(wanted: Device) -> Literal["cpu", "cuda"]:
     """The GPU if there is one, unless the CPU was asked for."""
-    # Asking torch costs seconds and hundreds of megabytes, which a replica with the CPU build can spare.
-    if wanted != "cpu" and not version("torch").endswith("+cpu"):
+    # Asking torch costs seconds and hundreds of megabytes, which a machine with no driver is spared.
+    if wanted == "cuda" or (wanted == "auto" and any(map(Path.exists, _GPU_DRIVERS))):
         import torch
 
         if torch.cuda.is_available():

@@ -13,6 +13,8 @@ from yoto_spec.optimizers import OptimizerConfig
 from yoto_spec.runs import FINISHED, Status
 from yoto_spec.schema import Count, Record, Spec
 
+_MOST_CORNERS = 8
+
 
 class AuditSpec(Spec):
     #: How many fixed models to train: by default one at each corner of the ranges and one inside.
@@ -82,15 +84,15 @@ def _spread(manifest: Manifest, count: int | None) -> Sequence[Point]:
     if len(ranges) == 1:
         count = min(count or 3, len(points))
         return [points[round(index * (len(points) - 1) / (count - 1))] for index in range(count)]
-    is_corner = [
-        all(point.weights[name] in (span.low, span.high) for name, span in ranges.items()) for point in points
-    ]
-    corners = [point for point, flag in zip(points, is_corner, strict=True) if flag][:8]
-    inside = [point for point, flag in zip(points, is_corner, strict=True) if not flag]
+
+    def at_ends(point: Point) -> int:
+        return sum(point.weights[name] in (span.low, span.high) for name, span in ranges.items())
+
+    corners = [point for point in points if at_ends(point) == len(ranges)][:_MOST_CORNERS]
+    inside = [point for point in points if not at_ends(point)]
     wanted = min(max((count or len(corners) + 1) - len(corners), 0), len(inside))
-    return [*corners, *(inside[(2 * index + 1) * len(inside) // (2 * wanted)] for index in range(wanted))][
-        :count
-    ]
+    spaced = [inside[(2 * index + 1) * len(inside) // (2 * wanted)] for index in range(wanted)]
+    return [*corners, *spaced][:count]
 
 
 def gap(manifest: Manifest, fixed: Point) -> Gap:

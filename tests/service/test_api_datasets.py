@@ -55,6 +55,12 @@ def test_read_options_are_form_fields(http):
         "x": [1.5, 2.5],
         "y": [2, 4],
     }
+    reply = upload(http, b"fee,n\nNone,1\nlow,2\n,3\n", not_missing='["None"]')
+    assert http.get(f"/v1/datasets/{reply.json()['id']}/rows").json()["columns"]["fee"] == [
+        "None",
+        "low",
+        None,
+    ]
 
 
 @pytest.mark.parametrize(

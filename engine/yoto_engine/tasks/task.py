@@ -75,7 +75,7 @@ class Task(nn.Module, ABC, Generic[Config, Blueprint]):
 
     #: What the model can be asked to do; the first is the default.
     operations: dict[str, Operation]
-    #: How many consecutive examples share a λ: more than one for a loss that only exists over a group of rows.
+    #: How many consecutive examples share a λ: several, for a loss that exists only over a group of rows.
     rows_per_draw = 1
     #: `losses` is pure tensor code, with no host reads or Python randomness, so a CUDA graph may replay it.
     replayable = False
@@ -110,7 +110,10 @@ class Task(nn.Module, ABC, Generic[Config, Blueprint]):
 
     @abstractmethod
     def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
-        """An operation's outputs, by port name. Pictures arrive as uint8 and leave between 0 and 1, channels last."""
+        """An operation's outputs, by port name.
+
+        Pictures have their channels last. They arrive as uint8, and leave between 0 and 1.
+        """
 
     def scores(self, batch: Batch, weights: Weights) -> Scores:
         """The losses and any metrics, on held-out rows."""

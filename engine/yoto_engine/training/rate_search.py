@@ -15,7 +15,7 @@ from yoto_spec.progress import Host, Progress, RateSearch, Trial
 
 _FACTOR = 3.0
 _TRIALS = 4
-_SHARE_PER_TRIAL = 0.02
+_SHARE_PER_TRIAL = 0.015
 _FEWEST_STEPS = 10
 # Past the budget the search goes on only while every rate diverges, and such trials end at once.
 _MOST_TRIALS = 16

@@ -17,7 +17,7 @@ from yoto_spec.schema import Page, parse
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
-_JSON_FIELDS = {"types": '{"zip": "category"}', "columns": '["age", "income"]'}
+_JSON_FIELDS = {"types": '{"zip": "category"}', "columns": '["age", "income"]', "not_missing": '["NA"]'}
 _FIELDS = {
     "name": {"type": "string"},
     **ReadOptions.model_json_schema()["properties"],

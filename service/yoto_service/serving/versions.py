@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -16,14 +15,10 @@ from yoto_service.serving.lanes import Lane
 from yoto_service.settings import ServiceSettings
 from yoto_spec.datasets import label_key
 from yoto_spec.errors import InvalidInput, Unavailable, Unreadable, YotoError, quote
-from yoto_spec.jobs import Device
 from yoto_spec.limits import MIB
 from yoto_spec.models import Manifest
 from yoto_spec.weights import Given
 from yoto_store.models import ModelStore
-
-# NVIDIA's, AMD's, and that of Windows' Linux subsystem.
-_GPU_DRIVERS = [Path("/dev", name) for name in ("nvidiactl", "kfd", "dxg")]
 
 
 @dataclass(slots=True)
@@ -50,20 +45,13 @@ def load_predictor(models: ModelStore, model: str, number: int, settings: Servic
         )
     bundle = models.load(model, number)
     try:
-        return Predictor(
-            bundle, device=_device(settings.device), threads=settings.threads, limits=settings.limits
-        )
+        return Predictor(bundle, device=settings.device, threads=settings.threads, limits=settings.limits)
     except YotoError:
         raise
     except Exception as error:
         raise Unreadable(
             f"model {model}@{number} does not load here ({type(error).__name__}); train it again"
         ) from error
-
-
-def _device(wanted: Device) -> Device:
-    """Asking torch for a GPU means importing it, which a machine without a GPU's driver is spared."""
-    return "cpu" if wanted == "auto" and not any(map(Path.exists, _GPU_DRIVERS)) else wanted
 
 
 class LoadedVersion:
