@@ -1,6 +1,6 @@
 """One codec for every λ beside four fixed ones: trained on photographs, and scored on Kodak in real files.
 
-Each fixed model gets the best of three rates by validation loss. On a GPU the networks have full size.
+Each fixed model gets the better of two rates by validation loss. On a GPU the networks have full size.
 """
 
 import io
@@ -28,9 +28,9 @@ from yoto_spec.models import Bundle
 FULL = (
     {"task": {"kind": "codec", "width": 192, "depth": 4, "latent": 448, "crop": 256}, "batch_size": 16},
     8000,
-    (7e-4, 1.4e-3, 2.8e-3),
+    (7e-4, 1.4e-3),
 )
-SMALL = {"task": {"kind": "codec"}}, 3000, (2e-3, 4e-3, 8e-3)
+SMALL = {"task": {"kind": "codec"}}, 3000, (2e-3, 4e-3)
 PUBLISHED = ("bmshj2018-factorized", "mbt2018-mean", "vtm")
 PLOT = Path(__file__).parents[1] / "docs/images/codec.png"
 

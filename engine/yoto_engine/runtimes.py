@@ -18,7 +18,7 @@ def graph_file(operation: str) -> str:
 
 
 class OnnxFunction:
-    """Runs a graph that names its parameters but does not hold them, so that a model stores each only once."""
+    """Runs a graph that names its parameters but does not hold them, so that a model stores each once."""
 
     def __init__(self, graph: bytes, parameters: Mapping[str, Array], threads: int = 1):
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library is imported

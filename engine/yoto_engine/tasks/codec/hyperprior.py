@@ -4,6 +4,7 @@ This is the form that trains. `integers` has the form that files are made with.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -91,9 +92,27 @@ class Prior(nn.Module):
         return unit * gain, unit * (self.bias + shift) + start
 
 
+class _WithinTables(torch.autograd.Function):
+    """Clamps a log-scale. Beyond the clamp, only a gradient that leads back gets through.
+
+    With none, a scale would stay stuck there. With all, those of unused latents would fall without end.
+    """
+
+    @staticmethod
+    def forward(context: Any, log_scale: Tensor) -> Tensor:
+        clamped = log_scale.clamp(LOG_SCALES[0], LOG_SCALES[-1])
+        context.save_for_backward(log_scale - clamped)
+        return clamped
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        beyond: Tensor = context.saved_tensors[0]
+        return gradient * (gradient * beyond >= 0)
+
+
 def bits(values: Tensor, log_scale: Tensor) -> Tensor:
     """The code length of the unit interval around each value, under a logistic distribution centred on 0."""
-    slope = (-as_if(log_scale, log_scale.clamp(LOG_SCALES[0], LOG_SCALES[-1]))).exp()
+    slope: Tensor = (-_WithinTables.apply(log_scale)).exp()  # type: ignore[no-untyped-call]
     nats = logsigmoid((0.5 - values) * slope) + logsigmoid((0.5 + values) * slope) + (-(-slope).expm1()).log()
     return nats * (-1 / math.log(2))
 

@@ -85,8 +85,9 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
         }
 
     def defaults(self, rows: int) -> Defaults:
-        # Adam moves every weight alike, so a layer's output moves in proportion to its width.
-        lr = 4e-3 * min(64 / self.blueprint.width, 1)
+        # Adam moves every weight alike, so a layer's output moves in proportion to its width. A run that
+        # stays at a high λ needs the lower rate.
+        lr = (4e-3 if self.space.ranges else 2e-3) * min(64 / self.blueprint.width, 1)
         return Defaults(
             steps=6000, batch_size=4, lr=lr, validations=4, opening=(0.0, 0.1), front_points=10, chunk=4
         )

@@ -103,7 +103,8 @@ class Transforms(nn.Module):
         return torch.addcmul(amounts * (2 / setting.step) * (2 * gate).sigmoid(), shift, setting.reach)
 
     def synthesise(self, latent: Tensor, setting: Setting) -> Tensor:
-        latent = torch.addcmul(latent, self.decoder(latent / setting.spread, setting.code), setting.reach)
+        change = self.decoder(latent / (1 + setting.spread), setting.code)
+        latent = torch.addcmul(latent, change, setting.reach)
         # A transposed convolution would do the same, several times more slowly.
         blocks = (latent * setting.step).permute(0, 2, 3, 1) @ self.patterns.flatten(1)
         return nn.functional.pixel_shuffle(blocks.permute(0, 3, 1, 2), BLOCK) + _GREY
