@@ -17,7 +17,7 @@ from yoto_engine.data.table import Table
 from yoto_engine.ports import COLUMNS
 from yoto_engine.predictor import Predictor
 from yoto_engine.rows import Rows
-from yoto_engine.training.job import parts_of
+from yoto_engine.submission import split_job
 
 # The file, its target, the objective, the columns to ignore, and how many splits to average over.
 CASES = [
@@ -42,7 +42,7 @@ class Contest:
         }
         self.predictor = Predictor(train(table, task, seed=seed))
         ports = self.predictor.manifest.operations["predict"]
-        test = parts_of(job(task, seed=seed), table, {}).test.index
+        test = split_job(job(task, seed=seed), table, {}).test.index
         rest = np.setdiff1d(np.arange(table.rows), test)
         x, y = Rows.all(table).inputs(ports.inputs)[COLUMNS], Rows.all(table).read(ports.outputs[0])
         self.x, self.y, self.test_x, self.test_y = x[rest], y[rest], x[test], y[test]

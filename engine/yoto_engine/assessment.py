@@ -1,6 +1,6 @@
 """Questions to a trained model: how it does on other rows, and which λ validates best."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,25 +16,27 @@ from yoto_engine.sampling import Weights, survey
 from yoto_engine.scoring import chunks, same_noise
 from yoto_engine.splits import FEWEST_ROWS, blocks
 from yoto_engine.tasks.task import Batch, Task, count_rows
-from yoto_engine.training.job import parts_of
-from yoto_spec.datasets import MOST_COUNTED, Dataset
+from yoto_engine.warm_start.origins import Ancestor
+from yoto_engine.warm_start.seen import Seen
+from yoto_spec.datasets import MOST_COUNTED
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.fronts import Front
 from yoto_spec.goals import Resolution
-from yoto_spec.jobs import JobSpec
 from yoto_spec.models import Bundle
 
 _DESCENT_STEPS = 25
 _STARTS = 5
 
 
-def evaluate(bundle: Bundle, data: Table, by: str | None, rivals: Iterable[JobSpec] = ()) -> dict[str, Front]:
+def evaluate(
+    bundle: Bundle, data: Table, by: str | None, histories: Iterable[list[Ancestor]] = ()
+) -> dict[str, Front]:
     """The front on a dataset, under the key `""`, and on each value of the column `by` that has rows enough.
 
-    Rows that this model's job, or one of `rivals`, trained or validated on are left out.
+    Rows that trained or validated any job in `histories` (the model's own, and a rival's) are left out.
     """
     spec = bundle.manifest.spec
-    rows = _unseen(data, [spec, *rivals])
+    rows = _unseen(data, histories)
     groups = {"": rows}
     if by is not None:
         column = data.profile.column(by, "by")
@@ -47,20 +49,15 @@ def evaluate(bundle: Bundle, data: Table, by: str | None, rivals: Iterable[JobSp
         groups |= {label: part for label, part in slices.items() if len(part) >= FEWEST_ROWS}
     task = restore(bundle).to(choose_device("auto"))
     return {
-        label: measure_front(task, task.examples(part), blocks(spec.split, part))
+        label: measure_front(task, task.examples(part), blocks(spec.split, part), whole=not label)
         for label, part in groups.items()
     }
 
 
-def _unseen(data: Table, jobs: list[JobSpec]) -> Rows:
+def _unseen(data: Table, histories: Iterable[list[Ancestor]]) -> Rows:
     seen = np.zeros(data.rows, dtype=bool)
-    own_id = data.profile.id if isinstance(data.profile, Dataset) else None
-    for job in jobs:
-        if own_id == job.dataset:
-            parts = parts_of(job, data, dict.fromkeys(job.split.datasets, data))
-            seen[parts.training.index] = True
-            seen[parts.validation.index] |= "validation" not in job.split.datasets
-        seen |= own_id is not None and own_id == job.split.validation
+    for history in histories:
+        seen |= ~Seen(history).is_new(data)
     if (left := np.count_nonzero(~seen)) < FEWEST_ROWS:
         raise InvalidInput(
             f"dataset: {left} of its rows played no part in training, and measuring takes {FEWEST_ROWS}; "
@@ -69,7 +66,7 @@ def _unseen(data: Table, jobs: list[JobSpec]) -> Rows:
     return Rows.all(data)[~seen]
 
 
-def tune(bundle: Bundle, data: Table, held_out: Mapping[str, Table], loss: str | None) -> Resolution:
+def tune(bundle: Bundle, history: list[Ancestor], loss: str | None) -> Resolution:
     """The λ with the lowest validation loss in one term (by default the first), by gradient descent."""
     manifest, space = bundle.manifest, bundle.manifest.space
     term = next(iter(space.terms)) if loss is None else loss
@@ -77,8 +74,10 @@ def tune(bundle: Bundle, data: Table, held_out: Mapping[str, Table], loss: str |
         raise InvalidInput(f"loss: the model has no term {quote(term)}; {suggest(term, space.terms)}")
     if not space.ranges or space.sampling == "one_hot":
         raise InvalidInput("the model has no range of weights to descend along; train it with one")
+    if not history or history[-1].spec != manifest.spec:
+        raise InvalidInput("the dataset that trained this version has been deleted; upload it again")
     task = restore(bundle).to(choose_device("auto")).requires_grad_(False)
-    rows = parts_of(manifest.spec, data, held_out).validation
+    rows = Seen(history).splits[-1].validation
     examples = task.examples(rows)
     best = descend(task, examples, term)
     (point,) = measure_front(task, examples, blocks(manifest.spec.split, rows), [best]).points

@@ -31,11 +31,16 @@ class _Estimate:
 
 
 def measure_front(
-    task: Task[Any, Any], examples: Batch, blocks: Array, grid: list[dict[str, float]] | None = None
+    task: Task[Any, Any],
+    examples: Batch,
+    blocks: Array,
+    grid: list[dict[str, float]] | None = None,
+    whole: bool = True,
 ) -> Front:
     """Errors come from resampling blocks of rows.
 
-    Every λ sees the same resamples, since it sees the same rows.
+    Every λ sees the same resamples, since it sees the same rows. Unless the rows are a `whole` dataset, a
+    term that has no value on them is left out.
     """
     rows = count_rows(examples)
     defaults = task.defaults(rows)
@@ -49,9 +54,10 @@ def measure_front(
         scores = score(task, examples, weights, defaults.chunk, torch.from_numpy(blocks))
         losses.append(_estimate_all({term: scores.losses[term] for term in task.space.terms}, resamples))
         metrics.append(_estimate_all(scores.metrics, resamples))
-        if missing := [term for term in task.space.terms if term not in losses[-1]]:
+        if whole and (missing := [term for term in task.space.terms if term not in losses[-1]]):
             raise InvalidInput(
-                f"split: the held-out rows give no value for the term {missing[0]}; hold out more"
+                f"dataset: the held-out rows give no value for the term {missing[0]}; "
+                "they need its target and, for a gap, two groups"
             )
 
     table = np.array([[each.measurement.value for each in point.values()] for point in losses])
@@ -98,7 +104,8 @@ def _estimate(statistic: Statistic, resamples: Tensor) -> _Estimate | None:
     if statistic.is_share:
         value = min(max(value, 0.0), 1.0)
         trials = value * (1 - value) / error**2 if error > 1e-9 else float(sums[-1])
-    interval = bounds(value, error, trials, _NORMAL.inv_cdf((1 + INTERVAL) / 2))
+    low, high = bounds(value, error, trials, _NORMAL.inv_cdf((1 + INTERVAL) / 2))
+    interval = max(low, statistic.bounds[0]), min(high, statistic.bounds[1])
     measurement = Measurement(value=value, interval=interval, standard_error=error, trials=trials)
     return _Estimate(measurement, errors / max(error, 1e-9))
 
@@ -114,9 +121,11 @@ def _chances(curve: list[_Estimate]) -> float:
 
 
 def _is_flat(curve: list[_Estimate]) -> bool:
+    """It moves by no more than its noise. Over a tenth of its size is a trade-off, however few the rows."""
     values = [estimate.measurement.value for estimate in curve]
+    size = max(map(abs, values))
     noise = max(estimate.measurement.standard_error for estimate in curve)
-    return max(values) - min(values) <= max(2 * noise, 0.01 * abs(values[0]))
+    return max(values) - min(values) <= np.clip(2 * noise, 0.01 * size, 0.1 * size)
 
 
 def _hypervolume(losses: Array) -> float | None:

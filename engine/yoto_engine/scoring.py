@@ -62,17 +62,20 @@ class Validation:
         self.chunk = chunk
         self.points = survey(task.space, _VALIDATION_POINTS)
         self.factors = torch.tensor([[*task.space.factors(point).values()] for point in self.points]).double()
-        self.untrained = self.losses()
-        for term, usable in zip(task.space.terms, self.untrained.isfinite().all(0), strict=True):
-            if not usable:
-                raise InvalidInput(
-                    f"split: the validation rows give no value for the term {term}; hold out more"
-                )
+        untrained = self._measure()
+        # A gap has no value if the rows happen to hold only one group, and then the other terms steer alone.
+        self._defined = untrained.isfinite().all(0)
+        if not self._defined.any():
+            raise InvalidInput("split: the validation rows give no value for any loss; hold out more")
+        self.untrained = untrained.where(self._defined, 0)
         #: A weighted loss above this has diverged.
         self.ceiling = _BLOW_UP * max(float((self.untrained.abs() * self.factors).sum(1).max()), 1.0)
 
     def losses(self) -> Tensor:
         """Unweighted, with one row per λ and one column per term."""
+        return self._measure().where(self._defined, 0)
+
+    def _measure(self) -> Tensor:
         one_block = torch.zeros(count_rows(self.examples), dtype=torch.int64)
         scores = (
             score(self.task, self.examples, point, self.chunk, one_block).losses for point in self.points

@@ -3,6 +3,7 @@
 In that form a statistic can be gathered in chunks, and resampled for its error, whatever it measures.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -19,6 +20,8 @@ class Statistic:
     candidates: Callable[[Tensor], Tensor]
     #: Whether it is a share of rows, whose last part counts those rows.
     is_share: bool = False
+    #: The values that it can take.
+    bounds: tuple[float, float] = (-math.inf, math.inf)
 
     def value(self, sums: Tensor) -> Tensor:
         return self.candidates(sums).amax(-1)
@@ -46,10 +49,10 @@ def share(hits: Tensor, counts: Tensor) -> Statistic:
     return Statistic(ratio.parts, ratio.candidates, is_share=True)
 
 
-def gap(values: Tensor, counts: Tensor) -> Statistic:
-    """The largest difference in mean between two groups of one stratum; `counts` is `[rows, strata, groups]`.
+def gap(values: Tensor, counts: Tensor, alone: float = math.nan) -> Statistic:
+    """The largest difference in a share between groups of a stratum; `counts` is `[rows, strata, groups]`.
 
-    A group with no rows in a stratum is passed over.
+    A group with no rows in a stratum is passed over. With no two groups to compare, the gap is `alone`.
     """
     shape = (2, *counts.shape[1:])
 
@@ -57,6 +60,8 @@ def gap(values: Tensor, counts: Tensor) -> Statistic:
         totals, sizes = sums.unflatten(-1, shape).unbind(-3)
         means, present = totals / sizes.clamp_min(1e-9), sizes > 0
         both = present[..., :, None] & present[..., None, :]
-        return torch.flatten((means[..., :, None] - means[..., None, :]) * both, -3)
+        compared = (present.sum(-1) > 1).any(-1, keepdim=True)
+        return torch.where(compared, ((means[..., :, None] - means[..., None, :]) * both).flatten(-3), alone)
 
-    return Statistic(torch.stack([values[:, None, None] * counts, counts], dim=1).flatten(1), differences)
+    parts = torch.stack([values[:, None, None] * counts, counts], dim=1).flatten(1)
+    return Statistic(parts, differences, bounds=(0, 1))

@@ -47,7 +47,7 @@ def open_tables(spec: JobSpec, library: Library) -> tuple[Table, dict[str, Table
 
 def split_job(spec: JobSpec, data: Table, held_out: Mapping[str, Table]) -> Parts:
     """The parts that a job's own data and seed give."""
-    strata = typed_config(spec.task).strata(data.profile)
+    strata = next(iter(typed_config(spec.task).labelled(data.profile)), None)
     others = {part: held_out[part] for part in spec.split.datasets}
     return split_rows(
         spec.split, data, others, strata, spec.seed, find_task(spec.task.kind).load().most_held_out
@@ -64,13 +64,12 @@ def check_job(spec: JobSpec, data: Profile, held_out: Mapping[str, Profile], lim
         field, other = f"split.{part}", held_out[part]
         for column in config.columns(data):
             check_type(other.column(column.name, field), column.type, field)
-        if (target := config.strata(data)) is not None:
-            known, found = data.column(target, field).counts, other.column(target, field).counts
-            if known and (
-                new := [label for label in found or () if label_key(label) not in map(label_key, known)]
-            ):
+        for name in config.labelled(data):
+            known, found = data.column(name, field).counts, other.column(name, field).counts
+            keys = set(map(label_key, known or ()))
+            if known and (new := [label for label in found or () if label_key(label) not in keys]):
                 raise InvalidInput(
-                    f"{field}: {quote(target)} has the class {quote(new[0])}, which the training data lacks; "
-                    f"spell the classes alike ({', '.join(known)})"
+                    f"{field}: {quote(name)} has the label {quote(new[0])}, which the training data lacks; "
+                    f"spell the labels alike ({', '.join(known)})"
                 )
     return space

@@ -1,12 +1,13 @@
 """Choosing λ by what it should achieve."""
 
+from collections.abc import Callable, Mapping
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from statistics import NormalDist
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from yoto_spec.errors import InvalidInput, quote, suggest
+from yoto_spec.errors import InvalidInput, NotFound, quote, suggest
 from yoto_spec.fronts import Front, Measurement, Point
 from yoto_spec.schema import Record, Spec
 
@@ -14,6 +15,13 @@ from yoto_spec.schema import Record, Spec
 class Limit(Spec):
     min: float | None = None
     max: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_side(cls, data: object) -> object:
+        if isinstance(data, int | float):
+            raise ValueError(f"write {{min: {data}}} or {{max: {data}}}")
+        return data
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -37,7 +45,7 @@ class Goal(Spec):
     minimize: str | None = None
     subject_to: dict[str, Limit] = {}
     confidence: float = Field(default=0.9, ge=0.5, le=0.9999)
-    #: The name of an evaluation to rest on, in place of the front that was measured when training ended.
+    #: An evaluation to rest on in place of the version's own front: `june`, or `june/north` for one group.
     evaluation: str | None = None
 
     @model_validator(mode="after")
@@ -51,6 +59,16 @@ class Resolution(Record):
     weights: dict[str, float]
     metrics: dict[str, Measurement]
     losses: dict[str, float]
+
+
+def front_named(evaluation: str, fronts_of: Callable[[str], Mapping[str, Front]]) -> Front:
+    """The front that a goal's `evaluation` names."""
+    name, _, group = evaluation.partition("/")
+    if group not in (fronts := fronts_of(name)):
+        raise NotFound(
+            f"evaluation {name} has no group {quote(group)}; {suggest(group, filter(None, fronts))}"
+        )
+    return fronts[group]
 
 
 def resolve(goal: Goal, front: Front) -> Resolution:

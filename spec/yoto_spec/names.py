@@ -18,7 +18,8 @@ _RULE = "use 1 to 64 letters, digits, '_', '.' and '-', starting with a letter o
 
 def check_name(name: str, field: str) -> str:
     if not _NAME.fullmatch(name):
-        raise InvalidInput(f"{field} is {quote(name)}; {_RULE}")
+        fix = "give the name alone, without '@'" if _NAME.fullmatch(name.partition("@")[0]) else _RULE
+        raise InvalidInput(f"{field} is {quote(name)}; {fix}")
     return name
 
 

@@ -56,27 +56,27 @@ class BaseOptimizer(Spec):
 
 
 class SGDConfig(BaseOptimizer):
-    typical_lr = 0.1
+    typical_lr = 0.3
 
     kind: Literal["sgd"] = "sgd"
 
 
 class MomentumConfig(BaseOptimizer):
-    typical_lr = 0.03
+    typical_lr = 0.09
 
     kind: Literal["momentum"] = "momentum"
     beta: Share = 0.9
 
 
 class NesterovConfig(BaseOptimizer):
-    typical_lr = 0.03
+    typical_lr = 0.09
 
     kind: Literal["nesterov"] = "nesterov"
     beta: Share = 0.9
 
 
 class AdaGradConfig(BaseOptimizer):
-    typical_lr = 0.03
+    typical_lr = 0.09
 
     kind: Literal["adagrad"] = "adagrad"
     eps: Positive = 1e-10
@@ -85,7 +85,7 @@ class AdaGradConfig(BaseOptimizer):
 
 
 class RMSPropConfig(BaseOptimizer):
-    typical_lr = 0.001
+    typical_lr = 0.009
 
     kind: Literal["rmsprop"] = "rmsprop"
     beta: Share = 0.9
@@ -114,7 +114,7 @@ class AdamConfig(BaseOptimizer):
 class FTRLConfig(BaseOptimizer):
     """Here `l2` weighs against the sum of all steps' losses, not against one step's."""
 
-    typical_lr = 0.1
+    typical_lr = 0.3
     constant_rate = True
 
     kind: Literal["ftrl"] = "ftrl"
@@ -130,7 +130,7 @@ class FTRLConfig(BaseOptimizer):
 class NewtonCGConfig(BaseOptimizer):
     """Second order, for small models. `lr` is the share of the Newton step that is taken."""
 
-    typical_lr = 0.3
+    typical_lr = 0.9
 
     kind: Literal["newton_cg"] = "newton_cg"
     #: What δ in (H + δI)d = −g starts from; it adapts.

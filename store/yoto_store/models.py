@@ -5,7 +5,6 @@ version through one entry in the model's log.
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from hashlib import sha256
 from uuid import uuid4
 
@@ -171,12 +170,17 @@ class ModelStore:
 
     def _check_spare(self, name: str, version: int, used_by: UsedBy, force: bool) -> None:
         check_unused(f"model {name}@{version}", used_by(f"{name}@{version}"))
-        with suppress(Unreadable):  # a damaged version decompresses nothing
-            if not force and DECOMPRESS in self.manifest(name, version).operations:
-                raise Conflict(
-                    f"model {name}@{version} is a codec, and nothing else can decompress the files that "
-                    "it made; keep it, or delete it with force"
-                )
+        if force:
+            return
+        try:
+            is_codec = DECOMPRESS in self.manifest(name, version).operations
+        except Unreadable as error:
+            raise Conflict(f"{error}. It may be a codec that files depend on; delete it with force") from None
+        if is_codec:
+            raise Conflict(
+                f"model {name}@{version} is a codec, and nothing else can decompress the files that "
+                "it made; keep it, or delete it with force"
+            )
 
     def _summary(self, name: str) -> ModelSummary | None:
         state = self._log.read(name)

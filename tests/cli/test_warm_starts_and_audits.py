@@ -37,8 +37,7 @@ def test_next_months_model_starts_from_this_months_and_is_audited(run, up, tmp_p
     assert "parameters from monthly@1" in submitted.stderr
     assert "kept out of the validation and test rows" in submitted.stderr
     assert up.client.model("monthly@2").spec.init_from == "monthly@1"
-    with pytest.raises(InvalidInput, match="own front"):
-        up.client.evaluate("monthly@2", "grown")
+    assert up.client.evaluate("monthly@2", "grown").front == up.client.front("monthly@2")
 
     shown = run("models", "audit", "monthly@2", "--points", 2, "--url", up.url).stdout
     (audit,) = up.client.audits("monthly@2")

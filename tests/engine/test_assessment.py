@@ -1,18 +1,15 @@
-from datetime import UTC, datetime
-
 import numpy as np
 import pytest
 
-from tests.support.bundles import demand_bundle, job, shop, shop_columns, table_of, train
+from tests.support.bundles import churn_bundle, demand_bundle, job, shop, shop_columns, table_of, train
 from tests.support.runs import supervised
 from yoto_engine.assessment import evaluate, tune
 from yoto_engine.bundle import restore
-from yoto_engine.data.table import Table
 from yoto_engine.front import measure_front
 from yoto_engine.predictor import Predictor
-from yoto_engine.training.job import parts_of
+from yoto_engine.submission import split_job
+from yoto_engine.warm_start.origins import Ancestor
 from yoto_spec.audits import AuditSpec, fixed_jobs, gap
-from yoto_spec.datasets import Dataset
 from yoto_spec.errors import InvalidInput
 
 
@@ -31,9 +28,30 @@ def test_a_newer_dataset_is_measured_overall_and_by_a_column():
         )
 
 
-def test_on_its_own_dataset_only_the_test_rows_count():
-    own = Dataset(**dict(shop().profile), id="data", name="data", created_at=datetime.now(UTC))
-    assert evaluate(demand_bundle(), Table(shop().path, own), None)[""] == demand_bundle().manifest.front
+def test_rows_that_the_model_learnt_from_never_count_whatever_file_they_are_in():
+    bundle, old, new = demand_bundle(), shop_columns(), shop_columns(50, seed=1)
+    history = [Ancestor(bundle.manifest.spec, shop(), {})]
+    assert evaluate(bundle, shop(), None, [history])[""] == bundle.manifest.front
+    grown = table_of({name: np.concatenate([new[name], old[name]]) for name in reversed(old)})
+    assert evaluate(bundle, grown, None, [history])[""].rows == bundle.manifest.front.rows + 50
+
+
+def test_a_gap_is_never_reported_between_groups_that_are_not_there():
+    columns = shop_columns(300, seed=1)
+    for segments, message in [
+        (["A", "bee"], "'segment' is 'bee' in data row 2"),
+        (["a", "a"], "term parity"),
+    ]:
+        with pytest.raises(InvalidInput, match=message):
+            evaluate(churn_bundle(), table_of(columns | {"segment": segments * 150}), None)
+    fronts = evaluate(churn_bundle(), table_of(columns), by="segment")
+    assert fronts[""].points[0].metrics["parity_gap"].value > 0.2
+    assert all(point.metrics["parity_gap"].interval[0] >= 0 for point in fronts[""].points)
+    assert not {"parity_gap", "parity"} & {*fronts["a"].points[0].metrics, *fronts["a"].points[0].losses}
+
+
+def test_few_rows_do_not_make_a_front_one_point():
+    assert not evaluate(churn_bundle(), table_of(shop_columns(25, seed=1)), None)[""].single_point
 
 
 def test_descent_finds_the_strength_that_validates_best():
@@ -43,15 +61,16 @@ def test_descent_finds_the_strength_that_validates_best():
     task = supervised("y", "squared_error", l2={"kind": "l2"}) | {"hidden": [32]}
     settings = {"steps": 300, "keep": "last", "validate_every": 300, "split": {"validation": 0.5}}
     bundle = train(table, task, weights={"l2": {"low": 1e-4, "high": 3}}, **settings)
-    found, network = tune(bundle, table, {}, None), restore(bundle)
-    rows = parts_of(job(task, **settings), table, {}).validation
+    history = [Ancestor(bundle.manifest.spec, table, {})]
+    found, network = tune(bundle, history, None), restore(bundle)
+    rows = split_job(job(task, **settings), table, {}).validation
     scan = [
         point.losses["error"]
         for point in measure_front(network, network.examples(rows), np.arange(len(rows))).points
     ]
     assert found.losses["error"] <= min(scan) * 1.001 < 0.95 * min(scan[0], scan[-1])
     with pytest.raises(InvalidInput, match="did you mean 'error'"):
-        tune(bundle, table, {}, "eror")
+        tune(bundle, history, "eror")
 
 
 def test_an_audit_fixes_the_ends_and_the_middle_and_compares_weighted_losses():

@@ -21,9 +21,10 @@ from yoto_engine.sampling import Weights
 from yoto_engine.scoring import same_noise
 from yoto_engine.submission import split_job
 from yoto_engine.training.hosts import Unattended
-from yoto_engine.training.job import measure, parts_of, prepare, train
+from yoto_engine.training.job import measure, prepare, train
 from yoto_engine.training.run import run
 from yoto_engine.warm_start.origins import Ancestor, Origin
+from yoto_engine.warm_start.seen import Seen
 from yoto_engine.warm_start.start import WarmStart
 from yoto_engine.warm_start.tensors import take_over
 from yoto_spec.errors import InvalidInput
@@ -159,8 +160,8 @@ def test_no_row_that_taught_the_parent_tests_its_heir(case):
     assert "kept out" in start.notes[1]
 
     stored = job(DEMAND, init_from="parent@1", seed=1, split={"rearranged": start.rearranged})
-    with pytest.raises(InvalidInput, match="own front"):
-        parts_of(stored, table, {})
+    retraced = Seen([Ancestor(job(DEMAND), shop(), {}), Ancestor(stored, table, {})]).splits[-1]
+    assert retraced.test.index.tolist() == parts.test.index.tolist()
     with pytest.raises(InvalidInput, match="split cannot be repeated"):
         measure(stored, table, {}, Unattended(), Limits(), Origin("parent@1", demand_bundle(), [], False))
 

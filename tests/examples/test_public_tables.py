@@ -9,7 +9,7 @@ from tests.support.bundles import job, read
 from tests.support.runs import fit, supervised
 from tests.support.stack import shared_stack, yoto
 from yoto_client import InferenceClient
-from yoto_engine.training.job import parts_of
+from yoto_engine.submission import split_job
 
 JOBS = Path(__file__).parents[2] / "examples/jobs"
 
@@ -34,7 +34,7 @@ def unseen(tables):
         assert done.returncode == 0, done.stderr
         spec = shared_stack().client.model(model).spec
         table = read(next(tables.glob(f"{name}.*")) if name != "energy" else tables / "ENB2012_data.xlsx")
-        rows = parts_of(job(spec.task), table, {}).test.index
+        rows = split_job(job(spec.task), table, {}).test.index
         return table.cells([column.name for column in table.profile.columns], rows)
 
     return submit

@@ -59,6 +59,30 @@ def test_promotion_is_refused_if_the_version_takes_other_inputs(client, make):
         client.promote(make(demand_bundle(), other), 2)
 
 
+def test_promotion_is_refused_if_the_version_gives_other_outputs(client, make):
+    with pytest.raises(Conflict, match="no longer gives the outputs 'demand'"):
+        client.promote(make(demand_bundle(), churn_bundle()), 2)
+
+
+def test_a_preset_may_not_break_the_callers_of_another_alias(client, make):
+    model = make(demand_bundle(), churn_bundle())
+    client.promote(model, 2, "trial")
+    client.set_preset(model, "new", weights={"under": 2})
+    with pytest.raises(InvalidInput, match=r"preset default does not fit .*@2"):
+        client.set_preset(model, "default", weights={"under": 2})
+    assert client.predict(f"{model}@trial", SHOP_INPUTS).version == 2
+
+
+def test_a_version_that_cannot_be_read_is_neither_aliased_nor_deleted_without_force(client, make):
+    model = make(demand_bundle(), demand_bundle())
+    manifests = shared_stack().home.glob(f"**/models/{model}/files/**/manifest.json")
+    max(manifests, key=lambda path: path.stat().st_mtime_ns).write_text("{")
+    for change in (lambda: client.promote(model, 2, "trial"), lambda: client.delete_model(f"{model}@2")):
+        with pytest.raises(Conflict, match="damaged"):
+            change()
+    client.delete_model(f"{model}@2", force=True)
+
+
 def test_a_preset_is_checked_used_and_rolled_back(client, make):
     model = make(demand_bundle())
     for wrong, detail in [
@@ -110,6 +134,10 @@ def test_an_evaluation_is_kept_and_goals_rest_on_it(client, make, newer):
     chosen, rows = client.resolve(model, COVERED | {"evaluation": newer}), shop_columns(600, seed=3)
     forecast = client.predict(model, rows, weights=chosen.weights).outputs["demand"]
     assert chosen.metrics["coverage"].value == pytest.approx(np.mean(rows["demand"] <= forecast), abs=0.004)
+    north = client.resolve(model, COVERED | {"evaluation": f"{newer}/north"})
+    assert north.metrics in [point.metrics for point in result.groups["north"].points]
+    with pytest.raises(NotFound, match="did you mean 'north'"):
+        client.resolve(model, COVERED | {"evaluation": f"{newer}/nrth"})
 
 
 def test_an_evaluation_that_would_break_a_preset_does_not_replace_the_old_one(client, make, newer, tmp_path):

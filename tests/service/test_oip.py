@@ -127,6 +127,7 @@ def test_health_and_metadata(triton):
     ("options", "words"),
     [
         ({"weights.under": 99.0}, "weights.under is 99"),
+        ({"under": 1.0}, "write it as weights.under"),
         ({"weight.under": 1.0}, "write each weight as weights.<term>"),
         ({"outputs": ["demands"]}, "did you mean 'demand'"),
         ({"goal": "{"}, "goal is not valid JSON"),

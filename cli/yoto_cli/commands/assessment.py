@@ -61,6 +61,8 @@ def evaluate(
     if json:
         show_json(result)
     else:
+        if by:
+            say(f"Values of {by} with fewer than 20 rows count only in the whole.")
         say(f"A goal with `evaluation: {result.name}` rests on this.")
 
 

@@ -1,5 +1,6 @@
 """`yoto models`: versions, aliases and presets."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -10,7 +11,7 @@ from yoto_cli.documents import read_goal, read_weights
 from yoto_cli.fronts import distinct_metrics
 from yoto_cli.options import Goal, Home, Json, ModelRef, Url, Weights, group
 from yoto_cli.terminal import moment, pairs, say, show_json, show_records
-from yoto_spec.errors import InvalidInput
+from yoto_spec.errors import Forbidden, InvalidInput
 from yoto_spec.inference import PortInfo
 from yoto_spec.names import LATEST, LIVE, Ref
 from yoto_spec.registry import Change, ModelSummary, Preset
@@ -35,7 +36,9 @@ def show(ref: ModelRef, url: Url = None, home: Home = None, json: Json = False) 
         info = client.model(ref)
         if json:
             return show_json(info)
-        presets = list(client.presets(info.model))
+        presets = []
+        with suppress(Forbidden):  # a token that may only predict cannot list them
+            presets = list(client.presets(info.model))
     size = f"{info.size.parameters:,} parameters ({info.size.sparsity:.0%} zero) in {info.size.bytes:,} bytes"
     say(f"{info.model}@{info.version}: {info.task} on {info.runtime}, {size}, from {info.job}")
     for name, term in info.terms.items():

@@ -65,9 +65,9 @@ class ModuleConfig(TaskConfig):
         inputs, targets = self.sides(data)
         return [*inputs, *targets]
 
-    def strata(self, data: Profile) -> str | None:
+    def labelled(self, data: Profile) -> list[str]:
         _, (target, *_) = self.sides(data)
-        return target.name if self.has_classes(target) else None
+        return [target.name] if self.has_classes(target) else []
 
 
 def _find(data: Profile, names: Names, field: str, alone: set[str]) -> list[Column]:

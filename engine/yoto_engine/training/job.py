@@ -96,13 +96,3 @@ def prepare(
             start.load(task)
         task.attach(config, {field: held_out[f"task.{field}"] for field in config.datasets})
     return task.to(device), parts
-
-
-def parts_of(spec: JobSpec, data: Table, held_out: Mapping[str, Table]) -> Parts:
-    """The rows that a version's job trained, validated and tested on."""
-    if spec.split.rearranged:
-        raise InvalidInput(
-            f"dataset: this upload trained a version that started from {spec.init_from}, and "
-            "does not by itself say which rows were held out; use the version's own front, or new rows"
-        )
-    return split_job(spec, data, held_out)

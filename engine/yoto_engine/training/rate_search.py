@@ -63,9 +63,10 @@ def search_rate(
             f"training diverged at every rate down to {trials[min(trials)].lr:g}; "
             "check the data for extreme values"
         )
-    return RateSearch(
-        trials=[trials[rung] for rung in sorted(trials)], chosen=min(sound, key=sound.__getitem__)
-    )
+    # Short trials favour high rates, so one above the typical rate is lowered by half a rung.
+    best = min(sound, key=sound.__getitem__)
+    chosen = best / _FACTOR**0.5 if best > 1.01 * plan.typical_lr else best
+    return RateSearch(trials=[trials[rung] for rung in sorted(trials)], chosen=float(f"{chosen:.3g}"))
 
 
 def _next_rung(losses: dict[int, float | None]) -> int | None:

@@ -40,11 +40,21 @@ class Origin:
             return None
         source = library.parameters(name) if PARAMETERS_ID.fullmatch(name) else library.bundle(name)
         jobs = [spec, *(job for _, job in lineage(spec, library))]
-        ancestors = []
-        for job in reversed(jobs[1:]):
-            with suppress(NotFound):
-                ancestors.append(Ancestor(job, *open_tables(job, library)))
+        ancestors = _opened(jobs[1:], library)
         return cls(name, source, ancestors, len(ancestors) == len(jobs) - 1 and jobs[-1].init_from is None)
+
+
+def history(spec: JobSpec, library: Library) -> list[Ancestor]:
+    """A version's own job and those before it, oldest first, as far as their datasets are still there."""
+    return _opened([spec, *(job for _, job in lineage(spec, library))], library)
+
+
+def _opened(newest_first: list[JobSpec], library: Library) -> list[Ancestor]:
+    ancestors = []
+    for job in reversed(newest_first):
+        with suppress(NotFound):
+            ancestors.append(Ancestor(job, *open_tables(job, library)))
+    return ancestors
 
 
 def lineage(spec: JobSpec, library: Library) -> Iterator[tuple[str, JobSpec]]:

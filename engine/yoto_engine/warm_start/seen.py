@@ -1,7 +1,7 @@
-"""Keeping the rows that an earlier model learnt from out of its heir's validation and test rows."""
+"""Keeping the rows that a model has learnt from out of those that measure it, or its heir."""
 
 import marshal
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
 
@@ -12,6 +12,8 @@ from yoto_engine.data.table import Table
 from yoto_engine.ports import Array
 from yoto_engine.rows import Rows
 from yoto_engine.splits import FEWEST_ROWS, Parts
+from yoto_engine.submission import split_job
+from yoto_engine.warm_start.origins import Ancestor
 from yoto_spec.datasets import label_key
 from yoto_spec.jobs import Split
 
@@ -25,12 +27,17 @@ _MOST_REPEATS = 0.1
 class Seen:
     """The splits of the jobs that led to a model. Rows are recognised by their content, in any file."""
 
-    def __init__(self) -> None:
-        self._earlier: list[Parts] = []
+    def __init__(self, ancestors: Iterable[Ancestor]) -> None:
+        #: Each job's rows, oldest first.
+        self.splits: list[Parts] = []
         self._fingerprints = cache(_fingerprints)
+        for ancestor in ancestors:
+            split, parts = ancestor.spec.split, split_job(*ancestor)
+            self.splits.append(self.avoided(split, parts)[0] if split.rearranged else parts)
 
-    def add(self, parts: Parts) -> None:
-        self._earlier.append(parts)
+    def is_new(self, table: Table) -> Array:
+        """Which rows of a table neither trained nor validated any of the jobs."""
+        return self._played(table, None, only_distinct=True) >= _TEST
 
     def avoided(self, split: Split, own: Parts) -> tuple[Parts, int]:
         """A split whose held-out rows are new to the model, and how many of `own`'s test rows were not.
@@ -73,7 +80,7 @@ class Seen:
     def _played(self, table: Table, group: str | None, only_distinct: bool = False) -> Array:
         """For each row, the earliest part that it, or its group, has played."""
         played = np.full(table.rows, _NONE)
-        for parts in self._earlier:
+        for parts in self.splits:
             by_part = list(enumerate((parts.training, parts.validation, parts.test)))
             same = [(part, rows) for part, rows in by_part if rows.table.path == table.path]
             for part, rows in same or by_part:

@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from yoto_engine.splits import Parts
-from yoto_engine.submission import split_job
 from yoto_engine.tasks.task import Heritable, Task
 from yoto_engine.warm_start.origins import Origin
 from yoto_engine.warm_start.seen import Seen
@@ -23,11 +22,8 @@ class WarmStart:
         self.rearranged: str | None = None
 
     def parts(self, own: Parts) -> Parts:
-        seen, name = Seen(), self._origin.name
-        for ancestor in self._origin.ancestors:
-            split, parts = ancestor.spec.split, split_job(*ancestor)
-            seen.add(seen.avoided(split, parts)[0] if split.rearranged else parts)
-        parts, stale = seen.avoided(self._spec.split, own)
+        name = self._origin.name
+        parts, stale = Seen(self._origin.ancestors).avoided(self._spec.split, own)
         if parts is not own:
             held_out = parts.validation.index.tobytes() + parts.test.index.tobytes()
             self.rearranged = sha256(held_out).hexdigest()[:16]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from anyio import to_thread
 from fastapi import APIRouter, Response
 
+from yoto_engine.data.table import Table
+from yoto_engine.warm_start.origins import history
 from yoto_service.api.context import Api, Context
 from yoto_service.api.promotion import check_evaluation, route_to
 from yoto_spec.datasets import Dataset
@@ -36,7 +38,7 @@ async def evaluate(api: Api, ref: str, body: EvaluateRequest) -> Evaluation:
     name = body.name or dataset.name
 
     def keep() -> None:
-        check_evaluation(api.models.state(model), version, name, fronts[""])
+        check_evaluation(api.models.state(model), version, name, fronts)
         api.models.save_evaluation(model, version, name, fronts)
 
     await api.change(model, keep)
@@ -73,8 +75,8 @@ async def tune(api: Api, ref: str, body: TuneRequest | None = None) -> Resolutio
         from yoto_engine import assessment
 
         bundle = api.models.load(model, version)
-        with api.intake.tables(bundle.manifest.spec) as (data, held_out):
-            return assessment.tune(bundle, data, held_out, body.loss if body else None)
+        with api.intake.loans() as loans:
+            return assessment.tune(bundle, history(bundle.manifest.spec, loans), body.loss if body else None)
 
     return await api.torch.run(descend)
 
@@ -116,9 +118,9 @@ def _measure(
     from yoto_engine import assessment
 
     bundle = api.models.load(model, version)
-    earlier = [job for spec in (bundle.manifest.spec, *rivals) for job in api.intake.lineage(spec).values()]
-    with api.intake.table(dataset) as table:
-        return assessment.evaluate(bundle, table, by, [*rivals, *earlier])
+    with api.intake.loans() as loans:
+        histories = [history(job, loans) for job in rivals or [bundle.manifest.spec]]
+        return assessment.evaluate(bundle, Table(*loans.table(dataset.id)), by, histories)
 
 
 def _common_dataset(jobs: Sequence[JobSpec]) -> str:

@@ -8,8 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from yoto_engine.data.ingest import ingest
-from yoto_engine.data.table import Table
-from yoto_engine.submission import by_part, check_job, datasets_of, open_tables
+from yoto_engine.submission import by_part, check_job, datasets_of
 from yoto_engine.warm_start.origins import count_parameters, lineage
 from yoto_spec.datasets import Dataset, ReadOptions
 from yoto_spec.errors import InvalidInput, NotFound
@@ -80,16 +79,8 @@ class Intake:
             model, version = ModelStore(self._files).resolve(name)
             return f"{model}@{version}"
 
-    @contextmanager
-    def table(self, dataset: Dataset) -> Iterator[Table]:
-        with self._datasets.fetch(dataset) as path:
-            yield Table(path, dataset)
-
-    @contextmanager
-    def tables(self, spec: JobSpec) -> Iterator[tuple[Table, dict[str, Table]]]:
-        """A job's data, and its other datasets."""
-        with Loans(self._files) as loans:
-            yield open_tables(spec, loans)
+    def loans(self) -> Loans:
+        return Loans(self._files)
 
 
 @contextmanager

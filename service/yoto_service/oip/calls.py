@@ -24,6 +24,7 @@ SERVER: dict[str, JsonValue] = {
     "extensions": ["binary_tensor_data", "parameters"],
 }
 _WEIGHTS = "weights."
+_CHOICES = ("operation", "goal", "preset")
 
 
 @dataclass(slots=True)
@@ -64,9 +65,11 @@ async def infer(
             per_row = values if isinstance(values, list) else values.ravel().tolist()
             weights[term] = per_row[0] if len(per_row) == 1 else per_row
 
-    operation, goal, preset = (_text(parameters, name) for name in ("operation", "goal", "preset"))
+    operation, goal, preset = (_text(parameters, name) for name in _CHOICES)
     query = Query(ref, inputs, size, operation, has_raw_text=True)
     answer = await core.predict(query, weights, None if goal is None else goal.encode(), preset)
+    if bare := [name for name in parameters if name in answer.call.weights and name not in _CHOICES]:
+        raise InvalidInput(f"parameters: {quote(bare[0])} is a term; write it as weights.{bare[0]}")
 
     outputs: dict[str, Values] = dict(answer.outputs)
     facts: dict[str, float | int] = {}

@@ -19,6 +19,7 @@ from yoto_service.serving.versions import LoadedVersion, load_predictor
 from yoto_service.settings import ServiceSettings
 from yoto_spec.errors import NotFound, Unavailable, Unreadable, YotoError
 from yoto_spec.fronts import Front
+from yoto_spec.goals import front_named
 from yoto_spec.names import LATEST, Ref
 from yoto_spec.registry import ModelState
 from yoto_store.models import ModelStore
@@ -79,7 +80,7 @@ class Catalog:
         return await asyncio.get_running_loop().run_in_executor(self._readers, work, self._models)
 
     async def evaluation(self, model: str, number: int, name: str) -> Front:
-        return (await self.read(lambda models: models.evaluation(model, number, name)))[""]
+        return await self.read(lambda models: front_named(name, partial(models.evaluation, model, number)))
 
     async def _refresh(self, ref: str, *, wanted: bool) -> Route:
         """`wanted` says that a call is waiting for the route."""

@@ -20,9 +20,9 @@ class TaskConfig(Spec):
         """The loss terms with their default weights; `InvalidInput` if the data does not suit the task."""
         raise NotImplementedError
 
-    def strata(self, data: Profile) -> str | None:
-        """The column whose classes a random split keeps in proportion."""
-        return None
+    def labelled(self, data: Profile) -> list[str]:
+        """The columns of classes or groups. A random split keeps the first one's in proportion."""
+        return []
 
     def columns(self, data: Profile) -> list[Column]:
         """The columns that training reads, which a separate validation or test set needs too."""

@@ -72,8 +72,10 @@ class SupervisedConfig(TaskConfig):
             raise InvalidInput("task.inputs: no column is left to predict from; list some, or ignore fewer")
         return terms
 
-    def strata(self, data: Profile) -> str | None:
-        return next((each.column for each in self.objectives.values() if isinstance(each, OnClasses)), None)
+    def labelled(self, data: Profile) -> list[str]:
+        return [
+            each.column for each in self.objectives.values() if isinstance(each, OnClasses)
+        ] + self._groups
 
     def columns(self, data: Profile) -> list[Column]:
         return [*self.input_columns(data), *(data.column(name, "task") for name in self._named())]
@@ -104,9 +106,12 @@ class SupervisedConfig(TaskConfig):
         taken = {data.column(name, "task").name for name in (*self._named(), *self.ignore)}
         return [column for column in data.columns if column.name not in taken]
 
+    @property
+    def _groups(self) -> list[str]:
+        return [each.group for each in self.objectives.values() if isinstance(each, Gap)]
+
     def _named(self) -> list[str]:
-        groups = [each.group for each in self.objectives.values() if isinstance(each, Gap)]
-        return [*self.targets, *groups, *([self.row_weight] if self.row_weight is not None else [])]
+        return [*self.targets, *self._groups, *([self.row_weight] if self.row_weight is not None else [])]
 
 
 def usable(column: Column) -> bool:

@@ -1,18 +1,19 @@
 """The head for a target that is one of some classes."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from yoto_engine.ports import UNSEEN
+from yoto_engine.ports import UNSEEN, Array
 from yoto_engine.rows import Rows
 from yoto_engine.sampling import Weights
 from yoto_engine.statistics import Statistic, gap, mean, share
 from yoto_engine.tasks.supervised.blueprint import ClassTarget
 from yoto_engine.tasks.task import Batch
-from yoto_spec.errors import InvalidInput, quote
+from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.models import Port
 from yoto_spec.objectives import Gap, OnClasses
 
@@ -50,16 +51,10 @@ class ClassHead(nn.Module):
 
     def examples(self, rows: Rows) -> tuple[dict[str, Tensor], Tensor]:
         """What the losses read, and which rows have a target."""
-        codes = rows.read(self.ports[0])
-        if len(unknown := np.flatnonzero(codes == UNSEEN)):
-            own, labels = rows.labels(self.column)
-            raise InvalidInput(
-                f"dataset: {quote(self.column)} is {quote(labels[own[unknown[0]]])} in data row "
-                f"{rows.index[unknown[0]] + 1}, a class that the training data lacks; spell the classes alike"
-            )
+        codes = _known(rows, self.ports[0])
         examples = {"target": torch.from_numpy(np.nan_to_num(codes)).long()}
         for name, groups in self.target.groups.items():
-            members = rows.read(Port(name=name, type="category", labels=groups))
+            members = _known(rows, Port(name=name, type="category", labels=groups))
             examples[f"in {name}"] = torch.from_numpy(members[:, None] == np.arange(len(groups)))
         return examples, torch.from_numpy(~np.isnan(codes))
 
@@ -67,7 +62,7 @@ class ClassHead(nn.Module):
         logits = self._deciding_logits(outputs, weights)
         losses = {term: loss * batch["count"] for term, loss in self._log_losses(logits, batch).items()}
         rows = len(logits)
-        for term, statistic in self._gaps(self._soft_decision(logits), batch).items() if self.gaps else ():
+        for term, statistic in self._gaps(self._soft_decision(logits), batch, 0).items() if self.gaps else ():
             parts = nn.functional.pad(statistic.parts, (0, 0, 0, -rows % ROWS_PER_GAP))
             gaps = statistic.value(parts.unflatten(0, (-1, ROWS_PER_GAP)).sum(1))
             losses[term] = gaps[:, None].expand(-1, ROWS_PER_GAP).flatten()[:rows]
@@ -126,12 +121,27 @@ class ClassHead(nn.Module):
     def _soft_decision(self, logits: Tensor) -> Tensor:
         return (_SHARPNESS * logits).softmax(1) @ self.is_positive
 
-    def _gaps(self, predicted: Tensor, batch: Batch) -> dict[str, Statistic]:
+    def _gaps(self, predicted: Tensor, batch: Batch, alone: float = math.nan) -> dict[str, Statistic]:
         gaps = {}
         for term, objective in self.gaps.items():
             strata = batch["count"][:, None]
             if objective.kind == "odds_gap":
                 actual = self.is_positive[batch["target"]]
                 strata = strata * torch.stack([actual, 1 - actual], dim=1)
-            gaps[term] = gap(predicted, strata[:, :, None] * batch[f"in {objective.group}"][:, None, :])
+            gaps[term] = gap(
+                predicted, strata[:, :, None] * batch[f"in {objective.group}"][:, None, :], alone
+            )
         return gaps
+
+
+def _known(rows: Rows, port: Port) -> Array:
+    """A column of classes or groups. Passing over an unknown label would falsify the metrics."""
+    codes = rows.read(port)
+    if len(unknown := np.flatnonzero(codes == UNSEEN)):
+        own, labels = rows.labels(port.name)
+        label = labels[own[unknown[0]]]
+        raise InvalidInput(
+            f"dataset: {quote(port.name)} is {quote(label)} in data row {rows.index[unknown[0]] + 1}, "
+            f"which the training data lacks; {suggest(str(label), map(str, port.labels or ()))}"
+        )
+    return codes
