@@ -106,7 +106,7 @@ def print_estimates(bundle: Bundle, points: Sequence[dict[str, float]], pictures
 
 def print_size_requests(bundle: Bundle, pictures: Sequence[Pixels]) -> None:
     predictor, rows = Predictor(bundle), []
-    for limit in (25_000, 40_000, 55_000):
+    for limit in (25_000, 40_000, 50_000):
         sizes = [len(compress(predictor, each, {}, max_bytes=[limit])) for each in pictures]
         rows.append([limit, *(f"{size / limit - 1:+.2%}" for size in (min(sizes), max(sizes)))])
     print_table(["max_bytes", "smallest file", "largest file"], rows)

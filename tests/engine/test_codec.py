@@ -68,13 +68,14 @@ def test_size_and_quality_rise_with_the_weight_on_distortion():
         assert (np.diff([point.metrics[metric].value for point in points]) > 0).all()
 
 
-@pytest.mark.parametrize("weight", [0.0018, 0.0123, 0.18])
-def test_a_file_has_the_size_and_the_error_that_training_counts(weight):
+@pytest.mark.parametrize(("weight", "sky"), [(0.0018, 0), (0.0123, 0), (0.18, 0), (0.1, 250)])
+def test_a_file_has_the_size_and_the_error_that_training_counts(weight, sky):
     task, picture, point = (
         restore(codec_bundle()),
         photo(512, 512, seed=101),
         {"rate": 1, "distortion": weight},
     )
+    picture[:sky] = 255  # far from any prediction, so its symbols are large
     with torch.no_grad():
         losses = task.losses(
             {"image": torch.tensor(picture)[None]}, Weights.repeat(task.space, point, 1, task.device)

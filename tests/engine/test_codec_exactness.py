@@ -111,7 +111,7 @@ def test_the_integer_prior_is_the_trained_one(level):
 
 
 @given(
-    st.lists(st.tuples(st.integers(-130, 130) | st.integers(-65_536, 65_536), st.integers(0, 63)), min_size=1)
+    st.lists(st.tuples(st.integers(-514, 514) | st.integers(-65_536, 65_536), st.integers(0, 63)), min_size=1)
 )
 def test_any_symbol_comes_back_under_any_table(pairs):
     symbols, choices = np.array(pairs).T

@@ -14,7 +14,7 @@ PRECISION = 24
 DEAD_ZONE = 0.12
 
 # A symbol this large or larger is sent as this, followed by its excess as a plain number.
-_EDGE = 127
+_EDGE = 511
 _EXCESS = 2**16
 # The coder starts from this word, and only the right decoding of a whole file leads back to it.
 _SEAL = 0x9E3779B1
