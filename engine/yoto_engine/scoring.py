@@ -88,6 +88,10 @@ class Validation:
         weighted = (losses * self.factors).sum(1)
         return float((weighted / _NEAR_ZERO).asinh().mean().sinh() * _NEAR_ZERO)
 
+    def has_learnt(self, loss: float) -> bool:
+        start = self.overall(self.untrained)
+        return loss < start - 0.01 * abs(start)
+
     def is_hopeless(self, loss: float) -> bool:
         """Whether an overall loss is so far above the untrained network's that training did harm."""
         start = self.overall(self.untrained)

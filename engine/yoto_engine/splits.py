@@ -32,22 +32,21 @@ class Parts:
 
 def split_rows(
     split: Split,
-    data: Table,
+    rows: Rows,
     others: Mapping[str, Table],
     strata: str | None,
     seed: int,
     most: tuple[int, int],
 ) -> Parts:
     """`most` caps the validation and test rows where the job leaves their share open."""
-    rows = Rows.all(data)
     shares = {}
     for (part, default), cap in zip(_SHARES.items(), most, strict=True):
         asked = getattr(split, part)
         shares[part] = 0.0 if part in others else asked or min(default, cap / len(rows))
     # Every row gets a place between 0 and 1. The test rows are at the far end, with the validation rows
     # before them.
-    places = _places(split, rows, strata, np.random.default_rng(seed))
-    edges = _edges(places, shares["validation"], shares["test"])
+    places = _places(split, rows, strata, max(shares.values()), np.random.default_rng(seed))
+    edges = _edges(places, shares["validation"], shares["test"], least=1 if split.column else 2)
     indices = (np.flatnonzero(np.digitize(places, edges) == part) for part in range(3))
     parts = dict(zip(("training", *_SHARES), map(rows.__getitem__, indices), strict=True))
     parts |= {part: Rows.all(table) for part, table in others.items()}
@@ -57,14 +56,18 @@ def split_rows(
     return Parts(**parts)
 
 
-def _places(split: Split, rows: Rows, strata: str | None, random: np.random.Generator) -> Array:
+def _places(split: Split, rows: Rows, strata: str | None, share: float, random: np.random.Generator) -> Array:
     """Rows that must stay together (one group, one moment) get the same place."""
     if split.column is not None:
         if split.kind == "time":
             keys = rows.numbers(split.column)
         else:
             codes, labels = rows.labels(split.column)
-            keys = random.permutation(len(labels))[codes]
+            # A group that would swamp a held-out part goes to the front, among the training rows.
+            sizes = np.bincount(codes, minlength=len(labels))
+            keys = (random.permutation(len(labels)) - len(labels) * sizes * (sizes > 2 * share * len(rows)))[
+                codes
+            ]
         _, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
         return np.asarray(((counts.cumsum() - counts / 2) / len(rows))[inverse])
     classes = np.zeros(len(rows), dtype=np.int64) if strata is None else rows.labels(strata)[0] + 1
@@ -77,12 +80,12 @@ def _places(split: Split, rows: Rows, strata: str | None, random: np.random.Gene
     return np.where(ranks == 0, 0, (ranks + random.random(len(counts))[classes]) / counts[classes])
 
 
-def _edges(places: Array, validation: float, test: float) -> list[float]:
-    """Where the validation and the test rows start, moved so that even a few large groups fill each part."""
+def _edges(places: Array, validation: float, test: float, least: int) -> list[float]:
+    """Where the validation and the test rows start, such that each part gets at least `least` places."""
     distinct = np.append(np.unique(places), np.inf)
-    last, needs_validation = len(distinct) - 1, int(validation > 0)
-    test_start = np.searchsorted(distinct, 1 - test).clip(1 + needs_validation, last - 1) if test else last
-    validation_start = np.searchsorted(distinct, 1 - test - validation).clip(1, test_start - 1)
+    last, before_test = len(distinct) - 1, 1 + least * (validation > 0)
+    test_start = np.searchsorted(distinct, 1 - test).clip(before_test, last - least) if test else last
+    validation_start = np.searchsorted(distinct, 1 - test - validation).clip(1, test_start - least)
     return [distinct[validation_start if validation else test_start], distinct[test_start]]
 
 

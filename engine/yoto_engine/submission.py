@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+import numpy as np
+
 from yoto_engine.data.table import Table
-from yoto_engine.rows import check_type
+from yoto_engine.rows import Rows, check_type
 from yoto_engine.splits import Parts, check_split, split_rows
 from yoto_engine.tasks.installed import find_task, typed_config
 from yoto_spec.datasets import Dataset, Profile, label_key
@@ -47,11 +49,15 @@ def open_tables(spec: JobSpec, library: Library) -> tuple[Table, dict[str, Table
 
 def split_job(spec: JobSpec, data: Table, held_out: Mapping[str, Table]) -> Parts:
     """The parts that a job's own data and seed give."""
-    strata = next(iter(typed_config(spec.task).labelled(data.profile)), None)
+    config, rows = typed_config(spec.task), Rows.all(data)
+    targets = [rows.column(name) for name in config.predicted()]
+    if targets and all(column.missing for column in targets):
+        # Rows with nothing to learn from, such as the future in a forecasting file, are in no part.
+        rows = rows[np.any([rows.labels(column.name)[0] >= 0 for column in targets], axis=0)]
+    strata = next(iter(config.labelled(data.profile)), None)
     others = {part: held_out[part] for part in spec.split.datasets}
-    return split_rows(
-        spec.split, data, others, strata, spec.seed, find_task(spec.task.kind).load().most_held_out
-    )
+    most = find_task(spec.task.kind).load().most_held_out
+    return split_rows(spec.split, rows, others, strata, spec.seed, most)
 
 
 def check_job(spec: JobSpec, data: Profile, held_out: Mapping[str, Profile], limits: Limits) -> WeightSpace:

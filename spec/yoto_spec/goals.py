@@ -80,7 +80,8 @@ def resolve(goal: Goal, front: Front) -> Resolution:
     for where, name in [(field, aim), *(("subject_to", name) for name in goal.subject_to)]:
         if name not in known:
             raise InvalidInput(
-                f"goal.{where}: no metric or term is called {quote(name)}; {suggest(name, known)}"
+                f"goal.{where}: no metric or term called {quote(name)} has a value on the held-out rows; "
+                f"{suggest(name, known)}"
             )
 
     points = [

@@ -114,6 +114,9 @@ def _problem(error: Mapping[str, Any]) -> str:
         case "union_tag_invalid":
             kinds = context["expected_tags"].replace("'", "").split(", ")
             return f"unknown kind {quote(context['tag'])}; {suggest(context['tag'], kinds)}"
+        case "model_type" | "model_attributes_type":
+            example = f", such as {{kind: {given}}}" if isinstance(given := error["input"], str) else ""
+            return f"give an object with its settings{example[:60]}, not {quote(given)}"
         case "union_tag_not_found":
             return "kind is required; add it"
     message = error["msg"].removeprefix("Input ")

@@ -38,6 +38,13 @@ class Range(Spec):
     high: Amount
     scale: Scale = "log"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_keys(cls, data: object) -> object:
+        if isinstance(data, list):
+            raise ValueError("write a range as {low: 0.1, high: 10}")
+        return data
+
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if self.low >= self.high * (1 - 1e-4):
@@ -67,7 +74,7 @@ class Range(Spec):
 
 Weight = Annotated[
     Annotated[Amount, Tag("number")] | Annotated[Range, Tag("range")],
-    Discriminator(lambda value: "range" if isinstance(value, dict | Range) else "number"),
+    Discriminator(lambda value: "range" if isinstance(value, dict | list | Range) else "number"),
 ]
 
 

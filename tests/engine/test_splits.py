@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
-from tests.support.bundles import shop, table_of
+from tests.support.bundles import job, shop, table_of
+from tests.support.runs import supervised
+from yoto_engine.rows import Rows
 from yoto_engine.splits import blocks, check_split, split_rows
+from yoto_engine.submission import split_job
 from yoto_spec.errors import InvalidInput
 from yoto_spec.jobs import Split
 
@@ -17,7 +20,7 @@ def events():
 
 
 def parts(table, strata=None, seed=0, most=(10**6, 10**6), others=None, **split):
-    found = split_rows(Split(**split), table, others or {}, strata, seed, most)
+    found = split_rows(Split(**split), Rows.all(table), others or {}, strata, seed, most)
     return found.training, found.validation, found.test
 
 
@@ -54,7 +57,21 @@ def test_a_group_split_never_divides_a_group(events):
 def test_three_uneven_groups_fill_all_three_parts():
     table = table_of({"site": ["a"] * 90 + ["b"] * 6 + ["c"] * 4, "x": np.arange(100) % 7})
     for seed in range(8):
-        assert sorted(map(len, parts(table, seed=seed, kind="group", column="site"))) == [4, 6, 90]
+        training, *held_out = map(len, parts(table, seed=seed, kind="group", column="site"))
+        assert (training, sorted(held_out)) == (90, [4, 6])
+
+
+def test_the_smallest_dataset_always_splits():
+    table = table_of({"kind": list("abcde") * 4, "x": np.arange(20) % 7})
+    assert min(len(part) for seed in range(30) for part in parts(table, "kind", seed)) == 2
+
+
+def test_rows_whose_target_is_yet_to_come_are_in_no_part():
+    table = table_of(
+        {"day": np.datetime64("2024-01-01") + np.arange(100), "sales": [*np.arange(70) % 9, *[""] * 30]}
+    )
+    spec = job(supervised("sales", "squared_error"), split={"kind": "time", "column": "day"})
+    assert split_job(spec, table, {}).test.index.tolist() == list(range(59, 70))
 
 
 def test_another_dataset_takes_the_place_of_a_share(events):

@@ -94,6 +94,15 @@ def test_numbers_and_classes_together_with_half_of_each_blank(sampling):
     first, second = ({}, {}) if weights else ({"error": 1, "left": 0}, {"error": 0, "left": 1})
     assert trained.on_test_rows(first)["demand.rmse"] < 5.5
     assert trained.on_test_rows(second)["churn.accuracy"] > 0.76
+    assert np.abs(trained.predict(**second)["demand"] - true_mean(trained.parts.test)).mean() < 1.5
+
+
+def test_one_wild_target_does_not_move_the_median():
+    x = np.random.default_rng(0).normal(size=900)
+    y = 100 + 10 * x + np.random.default_rng(1).normal(size=900)
+    y[::300] = 1e9
+    trained = fit(table_of({"x": x, "y": y}), supervised("y", "quantile") | {"hidden": [32]}, steps=300)
+    assert np.median(np.abs(trained.predict()["y"] - 100 - 10 * trained.parts.test.numbers("x"))) < 0.8
 
 
 def test_a_row_weight_counts_in_training_and_in_the_metrics():

@@ -5,7 +5,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tests.support.bundles import CHURN, DEMAND, digits, job, shop
-from tests.support.runs import fit
+from tests.support.runs import fit, supervised
 from yoto_engine.tasks.task import count_rows
 from yoto_engine.training.balancing import Balancer
 from yoto_engine.training.hosts import Unattended
@@ -17,7 +17,7 @@ from yoto_engine.training.step import Step
 from yoto_spec.errors import InvalidInput, TrainingFailed
 from yoto_spec.jobs import Pruning
 from yoto_spec.limits import Limits
-from yoto_spec.progress import Interrupted
+from yoto_spec.progress import Interrupted, RateSearch
 
 SMALL = DEMAND | {"hidden": [16]}
 SIZED = SMALL | {"objectives": DEMAND["objectives"] | {"size": {"kind": "size"}, "l2": {"kind": "l2"}}}
@@ -107,9 +107,24 @@ def test_any_optimizer_without_a_rate_comes_close_to_the_noise_floor(rule):
 
 def test_the_rate_search_keeps_its_curves_and_picks_its_best_trial():
     (search,) = of_type(fit(shop(), SMALL, steps=400, optimizer={"lr": "auto"}).reports, "rate_search")
-    assert 0.5 < search.chosen / min(search.trials, key=lambda trial: trial.loss).lr <= 1
+    assert 0.15 < search.chosen / min(search.trials, key=lambda trial: trial.loss).lr <= 1
     assert len(search.trials) >= 3
     assert sum(len(trial.curve) for trial in search.trials) <= 400 / 4
+
+
+def test_a_searched_rate_that_diverges_is_lowered(monkeypatch):
+    monkeypatch.setattr("yoto_engine.training.run.search_rate", lambda *_: RateSearch(trials=[], chosen=30))
+    trained = fit(
+        shop(), supervised("demand", "squared_error") | {"hidden": [16]}, steps=100, optimizer={"kind": "sgd"}
+    )
+    assert "starts again at the rate 10" in of_type(trained.reports, "note")[0].message
+
+
+def test_a_run_that_learns_nothing_says_so():
+    trained = fit(
+        shop(), supervised("stock", "squared_error") | {"inputs": ["price"], "hidden": [8]}, steps=40
+    )
+    assert "did not lower the validation loss" in of_type(trained.reports, "note")[0].message
 
 
 def test_a_run_that_diverges_names_the_step_the_term_and_a_fix():
@@ -132,7 +147,7 @@ def test_given_steps_are_run_in_full_and_the_best_of_them_is_kept():
 
 
 def test_validation_counts_only_once_the_range_is_open():
-    assert of_type(fit(digits(), VAE, steps=20, validate_every=1).reports, "validation")[0].step == 8
+    assert of_type(fit(digits(), VAE, steps=20, validate_every=1).reports, "validation")[0].step == 4
     assert (
         of_type(fit(digits(), VAE, steps=20, validate_every=1, recipe="paper").reports, "validation")[0].step
         == 1

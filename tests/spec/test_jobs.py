@@ -51,6 +51,8 @@ json_values = st.recursive(
         ({"weights": {"kl": {"low": 0, "high": 1}}}, "set scale to linear"),
         ({"split": {"kind": "time"}}, "split: a time split needs a column"),
         ({"split": {"test": 1.5}}, "split.test: should be less than 1"),
+        ({"weights": {"kl": [1, 2]}}, "weights.kl: write a range as {low"),
+        ({"optimizer": "sgd"}, "such as {kind: sgd}"),
         ({"prune": {}}, "prune: give exactly one of share and threshold"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import softplus  # ONNX's form of logsigmoid loses digits
 
 from yoto_engine.convolutions import Downward, Shape, Upward, picture_shape, pyramid, to_unit
 from yoto_engine.film import Code, Conditioner, Modulated
@@ -116,7 +116,7 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
         """
         signal, noise = self.to_posterior(self.encoder(pictures, code), code).float().chunk(2, dim=1)
         noise = noise + self._noise_level(weights)
-        return signal * (logsigmoid(-noise) / 2).exp(), logsigmoid(noise)
+        return signal * (-softplus(noise) / 2).exp(), -softplus(-noise)
 
     def _noise_level(self, weights: Weights) -> Tensor:
         """The logit of each latent's typical variance.

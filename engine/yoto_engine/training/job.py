@@ -69,11 +69,12 @@ def measure(
 def _fit(spec: JobSpec, task: Task[Any, Any], parts: Parts, notes: list[str], host: Host) -> Front:
     for note in notes:
         host.report(Note(message=note))
-    # The test rows are read first, so that a fault in them costs no training.
-    test = task.examples(parts.test)
+    # The test rows are tried first, so that a fault in them costs no training.
+    test, test_blocks = task.examples(parts.test), blocks(spec.split, parts.test)
+    measure_front(task, test, test_blocks, [task.space.middle])
     with same_noise(task.device, spec.seed):
         run(task, spec, task.examples(parts.training), task.examples(parts.validation), host)
-    return measure_front(task, test, blocks(spec.split, parts.test))
+    return measure_front(task, test, test_blocks)
 
 
 def prepare(

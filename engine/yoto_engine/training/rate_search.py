@@ -17,6 +17,8 @@ _FACTOR = 3.0
 _TRIALS = 4
 _SHARE_PER_TRIAL = 0.015
 _FEWEST_STEPS = 10
+# Trials that differ by this share of the best one's gain are tied.
+_TIE = 0.02
 # Past the budget the search goes on only while every rate diverges, and such trials end at once.
 _MOST_TRIALS = 16
 
@@ -63,8 +65,11 @@ def search_rate(
             f"training diverged at every rate down to {trials[min(trials)].lr:g}; "
             "check the data for extreme values"
         )
-    # Short trials favour high rates, so one above the typical rate is lowered by half a rung.
-    best = min(sound, key=sound.__getitem__)
+    # Short trials favour high rates, so a tie goes to the lower, and one above the typical rate is
+    # lowered by half a rung.
+    lowest = min(sound.values())
+    as_good = lowest + _TIE * abs(validation.overall(validation.untrained) - lowest)
+    best = min(lr for lr, loss in sound.items() if loss <= as_good)
     chosen = best / _FACTOR**0.5 if best > 1.01 * plan.typical_lr else best
     return RateSearch(trials=[trials[rung] for rung in sorted(trials)], chosen=float(f"{chosen:.3g}"))
 

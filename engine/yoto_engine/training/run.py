@@ -17,7 +17,7 @@ from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.rate_search import search_rate
 from yoto_spec.errors import InvalidInput
 from yoto_spec.jobs import Training
-from yoto_spec.progress import Host, Started
+from yoto_spec.progress import Host, Note, Started
 
 
 def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, host: Host) -> float:
@@ -42,20 +42,30 @@ def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, h
     if lr is None:
         host.report(search := search_rate(task, plan, training, validation, host))
         lr = search.chosen
-    plan = replace(plan, lr=lr)
+    is_searched, plan = plan.lr is None, replace(plan, lr=lr)
+    start = {name: tensor.clone() for name, tensor in task.state_dict().items() if is_searched}
 
     def train(stage: Plan, pruner: Pruner | None = None) -> float:
         loop = Loop(task, stage, training, validation, host, pruner)
-        if checkpoint and checkpoint.place.pruned == loop.place.pruned:
+        if checkpoint and (checkpoint.place.pruned, checkpoint.place.lr) == (loop.place.pruned, stage.lr):
             loop.resume(checkpoint)
-        return loop.run()
+        loss = loop.run()
+        if pruner is None and validation.is_hopeless(loss):
+            term = validation.worst_term(validation.losses())
+            raise Diverged(plan.steps, term, "ended far above its start", loop.place.lr)
+        return loss
 
-    if not (checkpoint and checkpoint.place.pruned):
-        loss = train(plan)
-        if validation.is_hopeless(loss):
-            raise Diverged(
-                plan.steps, validation.worst_term(validation.losses()), "ended far above its start", lr
-            )
+    while not (checkpoint and checkpoint.place.pruned):
+        try:
+            loss = train(plan := replace(plan, lr=lr))
+            break
+        except Diverged:
+            # A rate that the search chose is ours to correct.
+            if not is_searched or (lr := lr / 3) < plan.typical_lr / 1000:
+                raise
+            host.report(Note(message=f"Training diverged, and starts again at the rate {lr:.3g}."))
+            task.load_state_dict(start)
+            torch.manual_seed(plan.seed)
     if job.prune is not None:
         pruner = Pruner(task, job.prune, plan.steps_after)
         if plan.steps_after:
@@ -65,6 +75,10 @@ def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, h
             loss = validation.overall(validation.losses())
     settle_norms(task, plan, training)
     task.eval().calibrate(batch for _, batch in chunks(held_out, plan.chunk, task.device))
+    if not validation.has_learnt(loss):
+        host.report(
+            Note(message="Training did not lower the validation loss; check the inputs and the rate.")
+        )
     return loss
 
 
@@ -80,6 +94,7 @@ def _check_losses(task: Task[Any, Any], examples: Batch) -> None:
         if (shape := tuple(losses[term].shape)) != (rows,):
             fix = "do not average over the batch (reduction='none')" if not shape else "reduce the other axes"
             raise InvalidInput(
-                f"the loss {term} has shape {list(shape)} for {rows} examples, and needs one value each; {fix}, "
+                f"the loss {term} has shape {list(shape)} for {rows} examples, and needs one value each; "
+                f"{fix}, "
                 "as in loss.flatten(1).mean(1)"
             )

@@ -20,6 +20,10 @@ class TaskConfig(Spec):
         """The loss terms with their default weights; `InvalidInput` if the data does not suit the task."""
         raise NotImplementedError
 
+    def predicted(self) -> list[str]:
+        """The columns of which a row needs at least one."""
+        return []
+
     def labelled(self, data: Profile) -> list[str]:
         """The columns of classes or groups. A random split keeps the first one's in proportion."""
         return []

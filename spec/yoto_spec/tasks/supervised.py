@@ -59,6 +59,10 @@ class SupervisedConfig(TaskConfig):
             )
         for column, objectives in self.targets.items():
             _check_together(column, objectives)
+            if f"{column}_probability" in self.targets:
+                raise InvalidInput(
+                    f"task.objectives: {column}_probability is also an output's name; rename that column"
+                )
             _check_positive(data.column(column, "task.objectives"), objectives)
         if self.hidden == [] and any(each.kind == "size" for each in self.objectives.values()):
             raise InvalidInput(
@@ -71,6 +75,9 @@ class SupervisedConfig(TaskConfig):
         if not self.input_columns(data):
             raise InvalidInput("task.inputs: no column is left to predict from; list some, or ignore fewer")
         return terms
+
+    def predicted(self) -> list[str]:
+        return list(self.targets)
 
     def labelled(self, data: Profile) -> list[str]:
         return [
@@ -96,7 +103,7 @@ class SupervisedConfig(TaskConfig):
                 )
             if column.type == "text":
                 raise InvalidInput(
-                    f"task.inputs: {quote(name)} is free text; "
+                    f"task.inputs: {quote(name)} is free text or empty; "
                     "leave it out, or upload it with the type category"
                 )
         return list(listed.values())

@@ -194,7 +194,10 @@ def _target(
         values = training.numbers(name)
         if np.isnan(values).all():
             raise InvalidInput(f"{field}: {quote(name)} is blank in every training row; change the split")
-        return NumberTarget(centre=float(np.nanmean(values)), spread=float(np.nanstd(values)) or 1.0)
+        return _scale(
+            values[~np.isnan(values)],
+            robust=all(each.kind != "squared_error" for each in objectives.values()),
+        )
     codes, labels = training.labels(name)
     if len(labels) > _MOST_CLASSES:
         raise InvalidInput(
@@ -208,6 +211,12 @@ def _target(
         positive=_positive(on_classes, labels, counts),
         groups={each.group: training.labels(each.group)[1] for each in gaps},
     )
+
+
+def _scale(values: Array, robust: bool) -> NumberTarget:
+    """A loss that one wild value cannot sway must not be scaled by that value either."""
+    typical = values.clip(*np.quantile(values, [0.05, 0.95])) if robust else values
+    return NumberTarget(centre=float(typical.mean()), spread=float(typical.std() or values.std() or 1))
 
 
 def _positive(objectives: dict[str, OnClasses], labels: list[Label], counts: Array) -> int | None:

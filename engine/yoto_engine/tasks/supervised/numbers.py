@@ -23,6 +23,8 @@ _BENDS = (0.0, 0.75, 1.5, 2.25, 3.0, 4.0, 5.0, 14.0)
 
 # Calibration goes half way to what the held-out rows say when this many of them lie in the tail.
 _TRUST = 5.0
+# A target further out than this pulls no harder on a quantile, and its loss would look like divergence.
+_FAR = 2000.0
 
 _LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
     "squared_error": torch.square,
@@ -74,7 +76,9 @@ class NumberHead(nn.Module):
         }, ~values.isnan()
 
     def losses(self, outputs: Tensor, batch: Batch, weights: Weights) -> dict[str, Tensor]:
-        losses = self._row_losses(batch["target"] - self._predict(outputs, weights), weights)
+        losses = self._row_losses(
+            batch["target"].clamp(-_FAR, _FAR) - self._predict(outputs, weights), weights
+        )
         return {term: loss * batch["count"] for term, loss in losses.items()}
 
     def scores(self, outputs: Tensor, batch: Batch, weights: Weights) -> tuple[dict[str, Statistic], ...]:

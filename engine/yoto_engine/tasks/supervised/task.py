@@ -130,6 +130,8 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         for head, output, own in self._by_head(outputs, batch):
             head_losses, head_metrics = head.scores(output, own, weights)
             losses |= head_losses
+            if self._takes_turns:
+                _, head_metrics = head.scores(*self._own_turn(head, batch, weights))
             metrics |= {f"{head.column}.{name}": statistic for name, statistic in head_metrics.items()}
             metrics |= head_metrics if len(self.heads) == 1 else {}
         return Scores(losses, metrics)
@@ -143,7 +145,8 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         outputs = torch.cat([self._forward(*each)[0] for each in zip(chunks, weights, strict=True)])
         rows = {key: torch.cat([chunk[key] for chunk in chunks]) for key in chunks[0]}
         for head, output, own in self._by_head(outputs, rows):
-            # A curve that FiLM bends by λ is a different curve at every λ, and squared error asks for no quantile.
+            # A curve that FiLM bends by λ is a different curve at every λ, and squared error asks for no
+            # quantile.
             is_fixed = set(self.conditioner.terms).isdisjoint(self.blueprint.config.targets[head.column])
             if isinstance(head, NumberHead) and head.is_curve and head.follows_weights and is_fixed:
                 head.calibrate(output, own)
@@ -152,11 +155,17 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         batch = dict(inputs)
         if self.features is not None:
             batch |= self.features.locate(inputs[COLUMNS])
-        outputs, _, _ = self._forward(batch, weights)
-        answers = (head.answer(output, weights) for head, output, _ in self._by_head(outputs, {}))
+        if self._takes_turns:
+            turns = ((head, *self._own_turn(head, batch, weights)) for head in self.heads)
+            answers = [head.answer(output, own) for head, output, _, own in turns]
+        else:
+            outputs, _, _ = self._forward(batch, weights)
+            answers = [head.answer(output, weights) for head, output, _ in self._by_head(outputs, {})]
         return {name: tensor for answer in answers for name, tensor in answer.items()}
 
     def fold(self, weights: Weights) -> None:
+        if self._takes_turns:
+            return
         super().fold(weights)
         if self.size:
             self.trunk.remove_closed_units(self._size_position(weights))
@@ -178,6 +187,25 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
                 part.squared_norm(code) for part in self.modules() if isinstance(part, Modulated)
             )
         return outputs, penalties, per_row * used + self._ungated
+
+    @property
+    def _takes_turns(self) -> bool:
+        return self.space.sampling == "one_hot" and len(self.heads) > 1
+
+    def _own_turn(self, head: Head, batch: Batch, weights: Weights) -> tuple[Tensor, Batch, Weights]:
+        """A head is never trained in another target's turn, so then it answers as in its own."""
+        turns = [term for term in self.blueprint.config.targets[head.column] if term in self.space.ranges]
+        if turns:
+            is_on = torch.stack([weights[term] for term in turns]).sum(0) > 0
+            own = [
+                weights[term].where(is_on, float(term == turns[0]))
+                if term in self.space.ranges
+                else weights[term]
+                for term in self.space.terms
+            ]
+            weights = Weights.of(self.space, torch.stack(own, dim=1))
+        _, output, rows = list(self._by_head(self._forward(batch, weights)[0], batch))[self.heads.index(head)]
+        return output, rows, weights
 
     def _size_position(self, weights: Weights) -> Tensor:
         term = self.size[0]
