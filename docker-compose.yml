@@ -72,6 +72,8 @@ services:
     environment:
       YOTO_HOME: /data
       YOTO_REDIS_URL: redis://redis:6379/0
+      # Pretrained features for style transfer are downloaded once.
+      HF_HOME: /data/huggingface
     shm_size: 1gb
     networks: [default, queue]
     volumes: ["data:/data"]

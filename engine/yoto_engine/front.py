@@ -125,7 +125,7 @@ def _is_flat(curve: list[_Estimate]) -> bool:
     values = [estimate.measurement.value for estimate in curve]
     size = max(map(abs, values))
     noise = max(estimate.measurement.standard_error for estimate in curve)
-    return max(values) - min(values) <= np.clip(2 * noise, 0.01 * size, 0.1 * size)
+    return max(values) - min(values) <= min(max(2 * noise, 0.01 * size), 0.1 * size)
 
 
 def _hypervolume(losses: Array) -> float | None:

@@ -77,7 +77,7 @@ def trace(
         *model.graph.output,
         *model.graph.initializer,
     ):
-        del part.metadata_props[:]
+        part.ClearField("metadata_props")
     del model.graph.value_info[:]
     return model
 

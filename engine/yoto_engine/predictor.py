@@ -94,9 +94,11 @@ class Predictor:
             )
         encoded = self._encoders[operation].encode(inputs)
         rows = encoded.rows
-        self._limits.check(
-            "max_values", rows * self._values_per_row[operation], "the number of values in and out"
-        )
+        values = rows * self._values_per_row[operation]
+        if operation in self._procedures and not self.manifest.procedural:
+            # One graph takes each picture whole, and gives about as much back.
+            values += 2 * sum(np.size(row) for array in encoded.arrays.values() for row in array)
+        self._limits.check("max_values", values, "the number of values in and out")
         resolved = self.manifest.space.resolve(weights, rows, defaults)
         matrix = np.empty((rows, len(resolved)), dtype=np.float32)
         for index, term in enumerate(self.manifest.space.terms):

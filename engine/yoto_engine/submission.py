@@ -64,6 +64,7 @@ def check_job(spec: JobSpec, data: Profile, held_out: Mapping[str, Profile], lim
     """Refuse a job that does not suit its datasets; otherwise give the λ that it trains for."""
     config = typed_config(spec.task)
     space = WeightSpace.of(config.terms(data), spec.weights, spec.sampling)
+    config.check(space, {field: held_out[f"task.{field}"] for field in config.datasets})
     check_split(spec.split, data)
     limits.check("max_parameters", config.fewest_parameters(data), "task: the network's number of parameters")
     for part in spec.split.datasets:

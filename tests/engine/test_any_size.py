@@ -88,6 +88,8 @@ def test_the_pixels_of_all_rows_count_towards_the_limit(bundle):
     predictor = Predictor(bundle, limits=Limits(max_pixels=150))
     with pytest.raises(TooLarge, match=r"pixels in inputs\.image is 200"):
         predictor.predict({"image": [encode_png(noise(10, 10, 3))] * 3})
+    with pytest.raises(TooLarge, match="YOTO_MAX_VALUES"):
+        Predictor(bundle, limits=Limits(max_values=500)).predict({"image": [encode_png(noise(10, 10, 3))]})
 
 
 def test_the_exported_model_takes_any_size(bundle):

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset,
 
 from yoto_engine.data.table import Table
 from yoto_engine.ports import Array
+from yoto_engine.rows import Rows
 from yoto_engine.splits import blocks, check_split, split_rows
 from yoto_engine.tasks.task import Batch
 from yoto_engine.training.batches import Streamed
@@ -123,7 +124,7 @@ def split(
     rule, whole = parse(Split, {**held_out, **{part: part for part in others}}), Source(train, "train")
     tables = {part: _blank_table(source) for part, source in others.items()}
     check_split(rule, _blank_table(whole).profile)
-    parts = split_rows(rule, _blank_table(whole), tables, None, seed, most)
+    parts = split_rows(rule, Rows.all(_blank_table(whole)), tables, None, seed, most)
     sources = [others.get(part) or Source(train, "train", rows.index) for part, rows in vars(parts).items()]
     return sources, blocks(rule, parts.test)
 

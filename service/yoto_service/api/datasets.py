@@ -6,6 +6,7 @@ import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 from starlette.datastructures import FormData
 
+from yoto_engine.data.table import Table
 from yoto_service.api.bodies import JsonReply
 from yoto_service.api.context import Api, Paging
 from yoto_service.api.uploads import described, file_in, on_disk
@@ -75,8 +76,8 @@ async def sample(
     def read() -> Response:
         found = api.datasets.get(dataset)
         rows = np.arange(min(offset, found.rows), min(offset + limit, found.rows))
-        with api.intake.table(found) as table:
-            columns = table.cells([column.name for column in found.columns], rows)
+        with api.intake.loans() as loans:
+            columns = Table(*loans.table(found.id)).cells([column.name for column in found.columns], rows)
         return JsonReply({"rows": len(rows), "columns": columns})
 
     return await api.reading.run(read)

@@ -1,12 +1,14 @@
 """The config of the task `codec`."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import Field
 
 from yoto_spec.datasets import Column, Profile
+from yoto_spec.errors import InvalidInput
 from yoto_spec.tasks.config import TaskConfig, picture_column
-from yoto_spec.weights import Range, Term
+from yoto_spec.weights import Range, Term, WeightSpace
 
 
 class CodecConfig(TaskConfig):
@@ -31,3 +33,14 @@ class CodecConfig(TaskConfig):
 
     def columns(self, data: Profile) -> list[Column]:
         return [picture_column(data, self.kind)]
+
+    def check(self, space: WeightSpace, datasets: Mapping[str, Profile]) -> None:
+        if len(space.ranges) > 1:
+            raise InvalidInput(
+                "weights: only the ratio of rate and distortion matters; fix one of them to a number"
+            )
+        for term, weight in space.at([0] * len(space.ranges)).items():
+            if not weight:
+                raise InvalidInput(
+                    f"weights.{term} reaches 0, where a codec has no trade-off to make; raise it"
+                )

@@ -1,5 +1,6 @@
 """What every task's config does: it checks itself against a dataset's profile, and names its loss terms."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import Field
@@ -7,7 +8,7 @@ from pydantic import Field
 from yoto_spec.datasets import Column, Profile
 from yoto_spec.errors import InvalidInput
 from yoto_spec.schema import Spec
-from yoto_spec.weights import Term
+from yoto_spec.weights import Term, WeightSpace
 
 Width = Annotated[int, Field(ge=1, le=65_536)]
 Side = Annotated[int, Field(ge=8, le=2048)]
@@ -19,6 +20,9 @@ class TaskConfig(Spec):
     def terms(self, data: Profile) -> dict[str, Term]:
         """The loss terms with their default weights; `InvalidInput` if the data does not suit the task."""
         raise NotImplementedError
+
+    def check(self, space: WeightSpace, datasets: Mapping[str, Profile]) -> None:
+        """Raise `InvalidInput` if the job's weights, or the task's other datasets, do not suit it."""
 
     def predicted(self) -> list[str]:
         """The columns of which a row needs at least one."""

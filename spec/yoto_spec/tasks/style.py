@@ -1,14 +1,15 @@
 """The config of the task `style`."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import Field, field_validator
 
 from yoto_spec.datasets import Column, Profile
-from yoto_spec.errors import quote
+from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.names import Name
 from yoto_spec.tasks.config import TaskConfig, picture_column
-from yoto_spec.weights import Range, Term
+from yoto_spec.weights import Range, Term, WeightSpace
 
 #: A job chooses among these, so that it can make no server fetch an address or read a path.
 FeatureNetwork = Literal["timm/vgg16.tv_in1k", "timm/resnet18.a1_in1k"]
@@ -51,3 +52,12 @@ class StyleConfig(TaskConfig):
     @property
     def datasets(self) -> dict[str, str]:
         return {f"styles.{name}": dataset for name, dataset in self.styles.items()}
+
+    def check(self, space: WeightSpace, datasets: Mapping[str, Profile]) -> None:
+        for style in self.styles:
+            data = datasets[f"styles.{style}"]
+            if (pictures := data.rows * any(column.image_shape for column in data.columns)) != 1:
+                raise InvalidInput(
+                    f"task.styles.{style}: the dataset {quote(self.styles[style])} holds "
+                    f"{pictures or 'no'} pictures; upload one picture as a dataset of its own"
+                )

@@ -60,6 +60,7 @@ def test_spellings_of_a_date():
     ]
     days += ["Wed, 31 Jan 2024", "20240131", date(2024, 1, 31), np.datetime64("2024-01-31")]
     assert {cells.read_date(day, None) for day in days} == {JANUARY_31}
+    assert {cells.read_date(month, None) for month in ("2024-01", "01/2024", "Jan 2024")} == {JANUARY_31 - 30}
     times = ["2024-01-31T18:00:00Z", "2024-01-31 19:30+01:30", "1/31/2024 6:00 PM", datetime(2024, 1, 31, 18)]
     assert {cells.read_date(time, None) for time in times} == {JANUARY_31 + 0.75}
 

@@ -24,7 +24,6 @@ from yoto_engine.tasks.codec.tiles import CELL
 from yoto_engine.tasks.codec.transforms import Setting, Transforms
 from yoto_engine.tasks.procedural import ProceduralTask
 from yoto_engine.tasks.task import Batch, Defaults
-from yoto_spec.errors import InvalidInput
 from yoto_spec.limits import Limits
 from yoto_spec.models import Bundle, Operation, Port
 from yoto_spec.schema import Record
@@ -57,7 +56,6 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
 
     def __init__(self, blueprint: CodecBlueprint, space: WeightSpace):
         super().__init__(blueprint, space)
-        _check_weights(space)
         latent, width, summary = blueprint.latent, blueprint.width, blueprint.width // 2
         self.conditioner = Conditioner(space.ranges, damping=0.1)
         self.transforms = Transforms(latent, width, blueprint.depth, self.conditioner)
@@ -140,13 +138,3 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
 
     def _setting(self, weights: Weights) -> Setting:
         return self.transforms.setting(weights, self.conditioner(weights))
-
-
-def _check_weights(space: WeightSpace) -> None:
-    if len(space.ranges) > 1:
-        raise InvalidInput(
-            "weights: only the ratio of rate and distortion matters; fix one of them to a number"
-        )
-    for term, weight in space.at([0] * len(space.ranges)).items():
-        if not weight:
-            raise InvalidInput(f"weights.{term} reaches 0, where a codec has no trade-off to make; raise it")

@@ -15,9 +15,9 @@ from yoto_engine.sampling import Weights
 from yoto_engine.tasks.style.critic import Critic
 from yoto_engine.tasks.style.painter import Painter
 from yoto_engine.tasks.task import Batch, Defaults, Task
-from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.models import Operation, Port
 from yoto_spec.schema import Record
+from yoto_spec.tasks.config import picture_column
 from yoto_spec.tasks.style import FeatureNetwork, StyleConfig
 from yoto_spec.weights import WeightSpace
 
@@ -60,7 +60,7 @@ class Style(Task[StyleConfig, StyleBlueprint]):
         self.operations = {"stylize": Operation(inputs=image, outputs=image)}
 
     def attach(self, config: StyleConfig, datasets: Mapping[str, Table]) -> None:
-        paintings = {style: _painting(config, style, datasets[f"styles.{style}"]) for style in config.styles}
+        paintings = {style: _painting(config, datasets[f"styles.{style}"]) for style in config.styles}
         for style, painting in paintings.items():
             self.critic.study(style, painting.to(self.device))
 
@@ -93,14 +93,10 @@ class Style(Task[StyleConfig, StyleBlueprint]):
         return painted
 
 
-def _painting(config: StyleConfig, style: str, table: Table) -> Tensor:
+def _painting(config: StyleConfig, table: Table) -> Tensor:
     """A style's picture in its own proportions, with the area that the job asks for."""
-    column = next((column for column in table.profile.columns if column.image_shape), None)
-    if column is None or column.image_shape is None or table.rows != 1:
-        raise InvalidInput(
-            f"task.styles.{style}: the dataset {quote(config.styles[style])} holds "
-            f"{table.rows if column else 'no'} pictures; upload one picture as a dataset of its own"
-        )
+    column = picture_column(table.profile, config.kind)
+    assert column.image_shape is not None
     height, width, _ = column.image_shape
     stretch = math.sqrt(min(max(width / height, 1 / _LONGEST_ASPECT), _LONGEST_ASPECT))
     shape = round(config.style_size / stretch), round(config.style_size * stretch), 3
