@@ -84,7 +84,7 @@ def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, h
 
 @torch.no_grad()
 def _check_losses(task: Task[Any, Any], examples: Batch) -> None:
-    """A loss that was already averaged over its batch would train without complaint, and λ would do nothing."""
+    """A loss that is already a mean over its batch would train without complaint, and λ would do nothing."""
     batch = {name: tensor[:3].to(task.device) for name, tensor in examples.items()}
     rows = count_rows(batch)
     losses = task.eval().losses(batch, Weights.repeat(task.space, task.space.middle, rows, task.device))
