@@ -1,7 +1,7 @@
 """λ as tensors, one per example: where each weight lies in its range, and how training draws it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -24,6 +24,8 @@ class Weights:
     values: Mapping[str, Tensor]
     #: For each ranged term, where the weight lies in its range: from −1 to 1, on the range's own scale.
     positions: Mapping[str, Tensor]
+    #: Every example has the same λ, so what depends on λ alone can be worked out once.
+    uniform: bool = False
 
     def __getitem__(self, term: str) -> Tensor:
         return self.values[term]
@@ -35,7 +37,7 @@ class Weights:
         return cls(values, {name: _position(span, values[name]) for name, span in space.ranges.items()})
 
     @classmethod
-    def at(cls, space: WeightSpace, matrix: Tensor) -> Self:
+    def at(cls, space: WeightSpace, matrix: Tensor, uniform: bool = False) -> Self:
         """From one row of positions per example, with one column per ranged term."""
         positions = dict(zip(space.ranges, matrix.unbind(1), strict=True))
         values = {
@@ -44,13 +46,13 @@ class Weights:
             else matrix.new_full((len(matrix),), term.weight)
             for name, term in space.terms.items()
         }
-        return cls(values, positions)
+        return cls(values, positions, uniform)
 
     @classmethod
     def repeat(cls, space: WeightSpace, point: Mapping[str, float], rows: int, device: torch.device) -> Self:
         """The same λ for every example."""
         row = torch.tensor([point[name] for name in space.terms], dtype=torch.float32, device=device)
-        return cls.of(space, row.expand(rows, -1))
+        return replace(cls.of(space, row.expand(rows, -1)), uniform=True)
 
 
 def _position(span: Range, value: Tensor) -> Tensor:

@@ -107,7 +107,7 @@ def test_any_optimizer_without_a_rate_comes_close_to_the_noise_floor(rule):
 
 def test_the_rate_search_keeps_its_curves_and_picks_its_best_trial():
     (search,) = of_type(fit(shop(), SMALL, steps=400, optimizer={"lr": "auto"}).reports, "rate_search")
-    assert 0.15 < search.chosen / min(search.trials, key=lambda trial: trial.loss).lr <= 1
+    assert 0.1 < search.chosen / min(search.trials, key=lambda trial: trial.loss).lr <= 1
     assert len(search.trials) >= 3
     assert sum(len(trial.curve) for trial in search.trials) <= 400 / 4
 

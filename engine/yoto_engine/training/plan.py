@@ -62,7 +62,7 @@ class Plan:
             early_stopping=job.early_stopping or stops,
             keep_best=job.keep == "best",
             average_over=defaults.average_over * job.average,
-            balanced=full,
+            balanced=full and defaults.balanced,
             overshoot=_OVERSHOOT * full,
             opening=(defaults.opening[0] * steps * full, defaults.opening[1] * steps * full),
             chunk=defaults.chunk,

@@ -66,11 +66,11 @@ def search_rate(
             "check the data for extreme values"
         )
     # Short trials favour high rates, so a tie goes to the lower, and one above the typical rate is
-    # lowered by half a rung.
+    # lowered by one rung.
     lowest = min(sound.values())
     as_good = lowest + _TIE * abs(validation.overall(validation.untrained) - lowest)
     best = min(lr for lr, loss in sound.items() if loss <= as_good)
-    chosen = best / _FACTOR**0.5 if best > 1.01 * plan.typical_lr else best
+    chosen = best / _FACTOR if best > 1.01 * plan.typical_lr else best
     return RateSearch(trials=[trials[rung] for rung in sorted(trials)], chosen=float(f"{chosen:.3g}"))
 
 

@@ -61,7 +61,7 @@ class Step:
     def __call__(self) -> None:
         space = self.task.space
         positions = self.sampler.draw(count_rows(self.batch))
-        weights = Weights.at(space, positions)
+        weights = Weights.at(space, positions, uniform=len(positions) <= self.task.rows_per_draw)
         factors = torch.stack(
             [
                 torch.ones_like(weights[name]) if term.level else weights[name]

@@ -84,14 +84,19 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             return Defaults(
                 steps=min(max(rows // 8, 300), 4000), batch_size=max(64, self.rows_per_draw), patience=5
             )
+        # A gap may need larger batches, and then fewer of them.
+        enlarged = max(batch_size, self.rows_per_draw)
+        validations = 40 if enlarged == batch_size else 20
         return Defaults(
-            steps=int(min(max(16 * rows**0.5, 800), 12_000)),
-            batch_size=max(batch_size, self.rows_per_draw),
+            steps=int(min(max(16 * rows**0.5 * batch_size / enlarged, 800), 12_000)),
+            batch_size=enlarged,
             lr=1e-2 if rows < 10_000 else 5e-3,
             weight_decay=0 if self.l2 else 0.1,
             average_over=0.05,
-            patience=10,
-            validations=40,
+            patience=validations // 4,
+            validations=validations,
+            # With little regularising the training loss nears zero, and balancing would favour memorising.
+            balanced=not self.l2,
             front_points=41,
             chunk=8192,
         )
@@ -173,6 +178,8 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
     def _forward(self, batch: Batch, weights: Weights) -> tuple[Tensor, dict[str, Tensor], Tensor]:
         """The heads' inputs, the regularisers' losses, and the number of parameters in use."""
         code = self.conditioner(weights)
+        if code is not None and weights.uniform:
+            code = code[:1]
         seen = [
             eye(to_unit(batch[port.name]), code) for eye, port in zip(self.eyes, self.pictures, strict=True)
         ]
