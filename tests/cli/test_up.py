@@ -51,8 +51,7 @@ def test_the_stack_heals_stops_in_order_and_never_leaves_a_process(tmp_path):
         assert not list(filter(is_alive, processes))
 
     with Up(home) as up:
-        resumed = wait_for(lambda: (now := up.client.job(job.id)).step > reached + 100 and now)
-        assert resumed.resumed_from >= reached
+        wait_for(lambda: (now := up.client.job(job.id)).step > (now.resumed_from or 0) >= reached)
         processes = up.descendants()
         up.stop(signal.SIGKILL)
         wait_for(lambda: not list(filter(is_alive, processes)), timeout=20)

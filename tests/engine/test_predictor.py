@@ -52,7 +52,7 @@ def test_a_model_that_does_not_export_is_served_by_torch_and_says_so(monkeypatch
         raise RuntimeError("unsupported operator")
 
     monkeypatch.setattr("torch.onnx.export", fail)
-    bundle = train(shop(), DEMAND | {"hidden": [8]}, steps=60, validate_every=60)
+    bundle = train(shop(), DEMAND | {"hidden": [8]}, steps=200, validate_every=200)
     assert bundle.manifest.notes == [
         "The model runs on torch, because its ONNX export failed: unsupported operator"
     ]

@@ -23,7 +23,7 @@ PREDICT = "/v1/models/demand/predict"
         ("GET", PREDICT, None, 405, "does not take GET"),
         ("POST", PREDICT, b"", 422, "not valid JSON"),
         ("POST", PREDICT, b'{"inputs": {"\\ud800": 1}}', 422, "not valid JSON"),
-        ("POST", PREDICT, b"[]", 422, "dictionary"),
+        ("POST", PREDICT, b"[]", 422, "give an object"),
         ("POST", PREDICT, b"{}", 422, "inputs: this is required"),
         ("POST", PREDICT, b'{"inputs": 1}', 422, "inputs: give an object"),
         ("POST", PREDICT, b'{"inputs": {}, "weight": 1}', 422, "did you mean 'weights'"),

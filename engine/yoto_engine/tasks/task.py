@@ -55,8 +55,8 @@ class Defaults:
     #: Stop after this many validations without a gain, unless the job sets its length.
     patience: int | None = None
     validations: int = 10
-    #: Whether each example's loss is divided by the typical loss at its λ.
-    balanced: bool = True
+    #: Each example's loss is divided by the typical loss at its λ, to this power.
+    balancing: float = 1.0
     #: The shares of the run at which a range starts to open, and is fully open.
     opening: tuple[float, float] = (0.0, 0.4)
     #: How many λ the front has for one ranged term.

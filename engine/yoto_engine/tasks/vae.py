@@ -65,6 +65,7 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
             batch_size=64,
             lr=0.1 / max(self.blueprint.width, 8),
             opening=(0, 0.2),
+            balancing=0.5,
         )
 
     def examples(self, rows: Rows) -> Batch:

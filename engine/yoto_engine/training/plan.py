@@ -29,7 +29,7 @@ class Plan:
     early_stopping: EarlyStopping | None
     keep_best: bool
     average_over: float
-    balanced: bool
+    balancing: float
     overshoot: float
     #: The steps at which the ranges start to open, and are fully open.
     opening: tuple[float, float]
@@ -62,7 +62,7 @@ class Plan:
             early_stopping=job.early_stopping or stops,
             keep_best=job.keep == "best",
             average_over=defaults.average_over * job.average,
-            balanced=full and defaults.balanced,
+            balancing=defaults.balancing * full,
             overshoot=_OVERSHOOT * full,
             opening=(defaults.opening[0] * steps * full, defaults.opening[1] * steps * full),
             chunk=defaults.chunk,

@@ -44,9 +44,10 @@ class Step:
         self.sampler = Sampler(space, device, plan.overshoot, task.rows_per_draw)
         self.balancer = (
             Balancer(len(space.ranges), len(space.terms)).to(device)
-            if plan.balanced and space.ranges
+            if plan.balancing and space.ranges
             else None
         )
+        self._balancing = plan.balancing
         self.pruner = pruner
         self._parameters = [parameter.detach() for parameter in task.parameters()]
         self.averages = [parameter.clone() for parameter in self._parameters if plan.average_over]
@@ -100,7 +101,7 @@ class Step:
         self.sound_steps += self._sound
         if self.balancer is None:
             return coefficients
-        return coefficients / self.balancer.typical(positions, losses, factors)[:, None]
+        return coefficients / self.balancer.typical(positions, losses, factors)[:, None] ** self._balancing
 
     def tensors(self) -> dict[str, Tensor]:
         """All that carries over from step to step, by reference."""

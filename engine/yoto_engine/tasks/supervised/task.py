@@ -96,7 +96,7 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             patience=validations // 4,
             validations=validations,
             # With little regularising the training loss nears zero, and balancing would favour memorising.
-            balanced=not self.l2,
+            balancing=0 if self.l2 else 1,
             front_points=41,
             chunk=8192,
         )
