@@ -6,6 +6,8 @@ from hypothesis import settings
 
 # The networks here are tiny, and idle OpenMP threads would spin on the cores that the servers need.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Some tests import ONNX Runtime themselves, before the engine can switch its telemetry off.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
