@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo setup test soak lint format protos constraints
+.PHONY: demo setup test soak bench lint format protos constraints
 
 demo: .venv/.product  ## train over HTTP and predict over gRPC
 	$(BIN)/yoto demo
@@ -14,6 +14,9 @@ test: .venv/.tools
 
 soak: .venv/.tools  ## the long fault and fuzz tests
 	$(BIN)/pytest -m soak -s
+
+bench: .venv/.tools  ## speed beside the alternatives; DATA is the folder of public data sets
+	$(BIN)/python -m benchmarks $(or $(DATA),$(YOTO_TEST_DATA))
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ from typing import Literal
 
 from yoto_spec.errors import InvalidInput
 from yoto_spec.jobs import Device
+from yoto_spec.models import Card
 
 # NVIDIA's, AMD's, and that of Windows' Linux subsystem.
 _GPU_DRIVERS = [Path("/dev", name) for name in ("nvidiactl", "kfd", "dxg")]
@@ -21,3 +22,7 @@ def choose_device(wanted: Device) -> Literal["cpu", "cuda"]:
     if wanted == "cuda":
         raise InvalidInput("device is cuda, but torch finds no GPU on this machine; use auto or cpu")
     return "cpu"
+
+
+def serving_device(model: Card, wanted: Device) -> Literal["cpu", "cuda"]:
+    return choose_device(wanted)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from yoto_engine.data.images import encode_png
-from yoto_engine.devices import choose_device
+from yoto_engine.devices import serving_device
 from yoto_engine.ports import Array, Encoder, Inputs, Output, decoder
-from yoto_engine.runtimes import WEIGHTS, Function, onnx_functions, torch_functions
+from yoto_engine.runtimes import WEIGHTS, Function, onnx_functions
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.jobs import Device
 from yoto_spec.limits import Limits
@@ -50,11 +50,14 @@ class Predictor:
     ):
         self.manifest = manifest = bundle.manifest
         self._limits = limits or Limits()
-        where = choose_device(device)
+        where = serving_device(manifest, device)
         self.runtime = manifest.runtime if where == "cpu" else "torch"
-        self._functions = (
-            onnx_functions(bundle, threads) if self.runtime == "onnx" else torch_functions(bundle, where)
-        )
+        if self.runtime == "onnx":
+            self._functions = onnx_functions(bundle, threads)
+        else:
+            from yoto_engine.torch_runtime import torch_functions
+
+            self._functions = torch_functions(bundle, where)
         self._default = next(iter(manifest.operations))
         self._encoders = {
             name: Encoder(each.inputs, self._limits) for name, each in manifest.operations.items()

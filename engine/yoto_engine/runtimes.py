@@ -1,4 +1,4 @@
-"""The two ways to run a bundle's network: ONNX Runtime, which needs no torch, and torch itself."""
+"""A bundle's network as functions of arrays, and their form on ONNX Runtime, which needs no torch."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -50,12 +50,3 @@ def onnx_functions(bundle: Bundle, threads: int) -> dict[str, Function]:
         )
         for operation, used in bundle.manifest.graphs.items()
     }
-
-
-def torch_functions(bundle: Bundle, device: str) -> dict[str, Function]:
-    from yoto_engine.bundle import restore
-    from yoto_engine.graphs import OperationModule
-    from yoto_engine.tasks.procedural import passes
-
-    task = restore(bundle).to(device)
-    return {operation: OperationModule(task, operation).on_arrays for operation in passes(task)}

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from tests.support.codec import codec_bundle, photo
 from yoto_engine.bundle import restore
-from yoto_engine.runtimes import onnx_functions, torch_functions
+from yoto_engine.runtimes import onnx_functions
 from yoto_engine.sampling import Weights
 from yoto_engine.tasks.codec.canvases import random_crops
 from yoto_engine.tasks.codec.coder import Coder
@@ -23,6 +23,7 @@ from yoto_engine.tasks.codec.entropy import LOG_SCALES, Reader, Tables, Writer, 
 from yoto_engine.tasks.codec.hyperprior import bits
 from yoto_engine.tasks.codec.integers import KNOTS, IntegerPrior, whole_kernels
 from yoto_engine.tasks.codec.targets import psnr
+from yoto_engine.torch_runtime import torch_functions
 from yoto_spec.compressed import TOP_LEVEL, Compressed
 from yoto_spec.errors import InvalidInput
 from yoto_spec.models import Bundle, Manifest
