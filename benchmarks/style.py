@@ -1,12 +1,13 @@
 """Style transfer: each term's loss on held-out photos as its weight rises, and grids of outputs.
 
-`--full 1` is the size for a GPU.
+On a GPU the job has the task's defaults.
 """
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageOps
 from sklearn.datasets import load_sample_images
 
@@ -22,6 +23,13 @@ from yoto_engine.rows import Rows
 from yoto_spec.models import Bundle
 
 PAINTINGS = {"starry": "starry_night_google.jpg", "scream": "the_scream.jpg"}
+FULL = {"task": {"kind": "style", "styles": {name: name for name in PAINTINGS}}}
+SMALL = {
+    "task": FULL["task"] | {"width": 16, "image_size": 64, "style_size": 128},
+    "steps": 800,
+    "batch_size": 2,
+    "validate_every": 800,
+}
 SHARES = (0, 0.25, 0.5, 0.75, 1)
 MEASURED_PHOTOS = 50
 #: The grid's columns. Each starts from the lowest weight for both styles and for smoothness.
@@ -37,14 +45,8 @@ BLENDS = [
 CAPTION = 18
 
 
-def fit(images: Path, full: bool) -> Bundle:
-    task = {"kind": "style", "styles": {name: name for name in PAINTINGS}}
-    paintings = {f"task.styles.{name}": read(images / "styles" / file) for name, file in PAINTINGS.items()}
-    photos = read(images / "photos" / "train")
-    if full:
-        return train(photos, task, paintings)
-    small = {"width": 16, "image_size": 64, "style_size": 128}
-    return train(photos, task | small, paintings, steps=800, batch_size=2, validate_every=800)
+def paintings(images: Path) -> dict[str, Table]:
+    return {f"task.styles.{name}": read(images / "styles" / file) for name, file in PAINTINGS.items()}
 
 
 def print_losses(bundle: Bundle, photos: Table) -> None:
@@ -82,6 +84,6 @@ def report(bundle: Bundle, images: Path, side: int) -> None:
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, full=0)
-    images = options.data / "images"
-    report(fit(images, options.full), images, side=512 if options.full else 192)
+    images, full = arguments(__doc__).data / "images", torch.cuda.is_available()
+    model = train(read(images / "photos/train"), held_out=paintings(images), **(FULL if full else SMALL))
+    report(model, images, side=512 if full else 192)

@@ -2,19 +2,23 @@
 
 Both train the same network on the same batches' worth of rows, with one λ per example. The plain loop takes
 its rows from a DataLoader, runs eagerly in float32, reads its loss every step and updates with
-torch.optim.Adam. On a GPU there is also an expert's loop: data on the device, bfloat16 where the task allows
-it, fused Adam and torch.compile.
+torch.optim.Adam. On a GPU the networks have their full size, ours is timed in a short run and in one long
+enough to compile, and there is an expert's loop: data on the device, channels last, bfloat16 where the task
+allows it, fused Adam, and torch.compile with its own CUDA graphs.
 """
 
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, StackDataset
 
+from benchmarks import codec, style, vae
 from benchmarks.reporting import arguments, print_table
 from tests.support.bundles import job, read
 from tests.support.fashion import fashion
@@ -28,10 +32,14 @@ from yoto_engine.training.hosts import Unattended
 from yoto_engine.training.job import prepare
 from yoto_engine.training.loop import Loop
 from yoto_engine.training.plan import Plan
+from yoto_spec.jobs import JobSpec
 from yoto_spec.limits import Limits
 
 ROUNDS = 7
 Stepper = Callable[[], object]
+Trainer = Callable[[Task[Any, Any], Batch, Plan], Stepper]
+#: A job, its data and its other datasets.
+Case = tuple[JobSpec, Table, dict[str, Table]]
 
 
 def weighted_loss(task: Task[Any, Any], batch: Batch) -> torch.Tensor:
@@ -61,10 +69,13 @@ def plain(task: Task[Any, Any], examples: Batch, plan: Plan) -> Stepper:
 
 def expert(task: Task[Any, Any], examples: Batch, plan: Plan) -> Stepper:
     resident = place(examples, task.device)
-    optimizer = torch.optim.Adam(task.train().parameters(), 1e-3, fused=True)
-    compiled = torch.compile(weighted_loss, mode="reduce-overhead")
+    task.train().to(memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam(task.parameters(), 1e-3, fused=True)
+    weighted_loss(task, {name: tensor[:2] for name, tensor in resident.items()})  # loads what it needs
+    compiled = torch.compile(weighted_loss, mode="reduce-overhead", dynamic=False)
 
     def step() -> None:
+        torch.compiler.cudagraph_mark_step_begin()
         rows = torch.randint(count_rows(resident), (plan.batch_size,), device=task.device)
         optimizer.zero_grad()
         with torch.autocast("cuda", torch.bfloat16, enabled=task.autocast):
@@ -75,10 +86,10 @@ def expert(task: Task[Any, Any], examples: Batch, plan: Plan) -> Stepper:
     return step
 
 
-def ours(task: Task[Any, Any], examples: Batch, plan: Plan) -> Stepper:
+def ours(task: Task[Any, Any], examples: Batch, plan: Plan, steps: int) -> Stepper:
     resident = place(examples, task.device)
-    validation = Validation(task, {name: tensor[:64] for name, tensor in resident.items()}, 64)
-    loop = Loop(task, replace(plan, steps=10**6, lr=1e-3), resident, validation, Unattended())
+    validation = Validation(task, {name: tensor[:8] for name, tensor in resident.items()}, 8)
+    loop = Loop(task, replace(plan, steps=steps, lr=1e-3), resident, validation, Unattended())
     task.train()
     return loop.advance
 
@@ -97,31 +108,47 @@ def milliseconds(steppers: list[Stepper], steps: int) -> list[float]:
     return [statistics.median(times[1:]) for times in rounds]
 
 
-def compare(
-    cases: dict[str, tuple[Table, dict[str, Any]]], loops: list[Any], steps: int
-) -> Iterator[list[object]]:
-    for name, (table, config) in cases.items():
-        steppers, spec = [], job(config)
-        for loop in loops:
-            task, parts = prepare(spec, table, {}, Limits())
-            plan = Plan.of(spec, task.defaults(len(parts.training)), len(parts.training))
-            steppers.append(loop(task, task.examples(parts.training), plan))
-        mine, *others = milliseconds(steppers, steps)
-        yield [name, plan.batch_size, mine, *(f"{each:.2f} ({each / mine:.2f}×)" for each in others)]
+def cases(data: Path, full: bool) -> dict[str, Case]:
+    adult, housing = (read(data / "tables" / name) for name in ("adult.csv", "housing.csv"))
+    parity = {"kind": "parity_gap", "column": "income-per-year", "group": "sex"}
+    over = {"kind": "over", "column": "median_house_value"}
+    photos = read(data / "images/photos/train")
+    return {
+        "Adult, error and parity": (
+            job(supervised("income-per-year", "cross_entropy", parity=parity)),
+            adult,
+            {},
+        ),
+        "housing, under and over": (job(supervised("median_house_value", "under", over=over)), housing, {}),
+        "VAE": (job(**vae.FULL[0]) if full else job({"kind": "vae"}), fashion(10_000), {}),
+        "codec": (job(**(codec.FULL if full else codec.SMALL)[0]), photos, {}),
+        "style": (job(**(style.FULL if full else style.SMALL)), photos, style.paintings(data / "images")),
+    }
+
+
+def start(case: Case, trainer: Trainer) -> Stepper:
+    task, parts = prepare(*case, Limits())
+    plan = Plan.of(case[0], task.defaults(len(parts.training)), len(parts.training))
+    return trainer(task, task.examples(parts.training), plan)
+
+
+def main(data: Path, steps: int) -> None:
+    on_gpu = torch.cuda.is_available()
+    mine: dict[str, Trainer] = {"yoto-serve": partial(ours, steps=(ROUNDS + 1) * steps)}
+    rivals: dict[str, Trainer] = {"plain loop": plain}
+    if on_gpu:
+        mine["in a long run"], rivals["expert loop"] = partial(ours, steps=10**8), expert
+
+    def rows() -> Iterator[list[object]]:
+        for name, case in cases(data, on_gpu).items():
+            torch.compiler.reset()
+            times = milliseconds([start(case, each) for each in (mine | rivals).values()], steps)
+            own, others = times[: len(mine)], times[len(mine) :]
+            yield [name, *own, *(f"{each:.2f} ({each / own[-1]:.2f}×)" for each in others)]
+
+    print_table(["job", *mine, *rivals], rows())
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, steps=60)
-    adult, housing = (read(options.data / "tables" / name) for name in ("adult.csv", "housing.csv"))
-    parity = {"kind": "parity_gap", "column": "income-per-year", "group": "sex"}
-    over = {"kind": "over", "column": "median_house_value"}
-    jobs = {
-        "Adult, error and parity": (adult, supervised("income-per-year", "cross_entropy", parity=parity)),
-        "housing, under and over": (housing, supervised("median_house_value", "under", over=over)),
-        "Fashion-MNIST, VAE": (fashion(), {"kind": "vae"}),
-    }
-    rivals = [ours, plain, expert] if torch.cuda.is_available() else [ours, plain]
-    print_table(
-        ["job", "batch", "yoto", "plain loop", "expert loop"][: len(rivals) + 2],
-        compare(jobs, rivals, options.steps),
-    )
+    options = arguments(__doc__, steps=40)
+    main(options.data, options.steps)

@@ -25,4 +25,7 @@ def choose_device(wanted: Device) -> Literal["cpu", "cuda"]:
 
 
 def serving_device(model: Card, wanted: Device) -> Literal["cpu", "cuda"]:
-    return choose_device(wanted)
+    """Left to choose, an exported model of a table stays on the CPU, which answers before a GPU would."""
+    inputs = (port for operation in model.operations.values() for port in operation.inputs)
+    is_light = model.runtime == "onnx" and not any(port.shape for port in inputs)
+    return choose_device("cpu" if wanted == "auto" and is_light else wanted)

@@ -89,10 +89,10 @@ def predictor(bundle):
 def folder(monkeypatch, tmp_path):
     """The operator's folder of pretrained networks, still empty."""
     monkeypatch.setenv("YOTO_PRETRAINED_DIR", str(tmp_path))
-    features._load.cache_clear()
+    features._LOADED.clear()
     (tmp_path / SMALL).mkdir(parents=True)
     yield tmp_path / SMALL
-    features._load.cache_clear()
+    features._LOADED.clear()
 
 
 def in_torch(bundle, pixels, weights):
@@ -180,7 +180,7 @@ def test_the_operators_folder_stands_in_for_the_hub(pretrained, folder, monkeypa
     path.symlink_to(pretrained)
     from_folder = features.feature_maps(SMALL, photo)
     monkeypatch.delenv("YOTO_PRETRAINED_DIR")
-    features._load.cache_clear()
+    features._LOADED.clear()
     torch.testing.assert_close(from_folder, features.feature_maps(SMALL, photo))
 
 

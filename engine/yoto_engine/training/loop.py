@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,11 +13,11 @@ from torch import Tensor
 from yoto_engine.schedules import Schedule
 from yoto_engine.scoring import Validation
 from yoto_engine.tasks.task import Batch, Task, count_rows
+from yoto_engine.training.acceleration import Accelerated
 from yoto_engine.training.batches import Batches
 from yoto_engine.training.checkpoint import Checkpoint, Place, random_state, set_random_state
 from yoto_engine.training.plan import Plan
 from yoto_engine.training.pruning import Pruner
-from yoto_engine.training.replay import Replayed
 from yoto_engine.training.step import Step
 from yoto_spec.errors import TrainingFailed
 from yoto_spec.progress import Host, Interrupted, Note, Progress, Validated
@@ -54,7 +55,6 @@ class Loop:
         capturable = task.replayable and task.device.type == "cuda"
         self.step = Step(task, plan, plan.lr, self.batches.current, validation.ceiling, pruner, capturable)
         self.best = {name: tensor.clone() for name, tensor in task.state_dict().items()}
-        self._take_step = self._accelerated()
         self._taken = 0
         self._reported = (0, time.monotonic())
         self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
@@ -107,15 +107,10 @@ class Loop:
     def _now(self) -> int:
         return self.plan.steps_before + self._taken
 
-    def _accelerated(self) -> Callable[[], None]:
-        if not self.step.replayable:
-            return self.step
-        return Replayed(
-            self.step,
-            lambda cause: self.host.report(
-                Note(message=f"Running eagerly, as CUDA graph capture failed: {cause}")
-            ),
-        )
+    @cached_property
+    def _take_step(self) -> Callable[[], None]:
+        left = self.plan.steps - self._taken
+        return Accelerated(self.step, left, self.host) if self.step.replayable else self.step
 
     def _prepare(self, step: int) -> None:
         """Put all that depends on the step's number where the step reads it."""

@@ -35,6 +35,8 @@ class Step:
         self.task = task
         self.batch = batch
         self.ceiling = ceiling
+        #: All of a step but the update. A long run puts its compiled form here.
+        self.objective = self._objective
         on_gpu = device.type == "cuda"
         self.rule = build(plan.optimizer, task.named_parameters(), lr, capturable)
         self.replayable = capturable and self.rule.replayable
@@ -60,26 +62,15 @@ class Step:
         self.sound_steps = torch.zeros(len(space.terms), dtype=torch.int64, device=device)
 
     def __call__(self) -> None:
-        space = self.task.space
-        positions = self.sampler.draw(count_rows(self.batch))
-        weights = Weights.at(space, positions, uniform=len(positions) <= self.task.rows_per_draw)
-        factors = torch.stack(
-            [
-                torch.ones_like(weights[name]) if term.level else weights[name]
-                for name, term in space.terms.items()
-            ],
-            1,
-        )
-        # A rule that evaluates the loss several times needs the same noise and the same balance each time.
+        # A rule that evaluates the loss several times needs the same λ, noise and balance each time.
         seed = None if self.rule.replayable else int(torch.randint(2**62, ()))
-        coefficients: list[Tensor] = []
+        coefficients = None
 
         def loss() -> Tensor:
+            nonlocal coefficients
             with nullcontext() if seed is None else same_noise(self.task.device, seed):
-                losses = self._losses(weights)
-            if not coefficients:
-                coefficients.append(self._take_in(positions, losses.detach(), factors))
-            return (losses * coefficients[0]).sum()
+                value, coefficients = self.objective(coefficients)
+            return value
 
         self.rule.minimize(loss)
         if self.pruner:
@@ -87,14 +78,27 @@ class Step:
         if self.averages:
             torch._foreach_lerp_(self.averages, self._parameters, [self.averaging] * len(self.averages))
 
+    def _objective(self, coefficients: Tensor | None) -> tuple[Tensor, Tensor]:
+        """What is minimised, at freshly drawn λ, and each loss's coefficient in it."""
+        positions = self.sampler.draw(count_rows(self.batch))
+        weights = Weights.at(self.task.space, positions, uniform=len(positions) <= self.task.rows_per_draw)
+        losses = self._losses(weights)
+        if coefficients is None:
+            coefficients = self._take_in(positions, losses.detach(), weights)
+        return (losses * coefficients).sum(), coefficients
+
     def _losses(self, weights: Weights) -> Tensor:
         # Autocast's cache of cast weights would outlive a graph's capture.
         with torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if self.bfloat16 else nullcontext():
             losses = self.task.losses(self.batch, weights)
         return torch.stack([losses[name].float() for name in self.task.space.terms], dim=1)
 
-    def _take_in(self, positions: Tensor, losses: Tensor, factors: Tensor) -> Tensor:
+    def _take_in(self, positions: Tensor, losses: Tensor, weights: Weights) -> Tensor:
         """Keep the books on a batch's losses, and give each one's coefficient in what is minimised."""
+        terms = self.task.space.terms.items()
+        factors = torch.stack(
+            [torch.ones_like(weights[name]) if term.level else weights[name] for name, term in terms], dim=1
+        )
         self.totals += losses.mean(0)
         coefficients = factors / len(factors)
         self._sound &= (losses * coefficients).sum(0).abs() < self.ceiling  # NaN fails this too

@@ -5,7 +5,6 @@ They are no modules, so a model that uses them neither trains them nor stores th
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import torch
@@ -87,14 +86,18 @@ NETWORKS: dict[FeatureNetwork, Network] = {
     ),
 }
 
+# torch.compile would trace through `functools.cache`, into the loading.
+_LOADED: dict[str, tuple[Tensors, Tensor, Tensor]] = {}
+
 
 def feature_maps(name: FeatureNetwork, pictures: Tensor) -> list[Tensor]:
     """From shallow to deep, for RGB pictures between 0 and 1. The first call loads the network."""
-    tensors, mean, deviation = _load(name, pictures.device)
+    if (key := f"{name} on {pictures.device}") not in _LOADED:
+        _LOADED[key] = _load(name, pictures.device)
+    tensors, mean, deviation = _LOADED[key]
     return list(NETWORKS[name].stages(tensors, (pictures - mean) / deviation))
 
 
-@cache
 def _load(name: FeatureNetwork, device: torch.device) -> tuple[Tensors, Tensor, Tensor]:
     network, folder = NETWORKS[name], PretrainedSettings().pretrained_dir
     try:

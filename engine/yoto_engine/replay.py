@@ -1,4 +1,4 @@
-"""A whole training step as one CUDA graph, which spares a small network the cost of launching each kernel."""
+"""Work on a GPU as one CUDA graph, which spares a small network the cost of launching each kernel."""
 
 from collections.abc import Callable
 
@@ -46,7 +46,8 @@ class Replayed:
 
     def _record(self, work: Callable[[], object]) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
-        # The outer context puts the stream back even when ending the capture raises.
-        with torch.cuda.stream(self._stream), torch.cuda.graph(graph, stream=self._stream):
+        # Other threads stay free to use the GPU, to load a model say.
+        recording = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")
+        with torch.cuda.stream(self._stream), recording:  # the first puts the stream back after a failure
             work()
         return graph

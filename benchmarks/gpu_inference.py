@@ -1,0 +1,60 @@
+"""Milliseconds for a batch with a λ for each row, from arrays on the host to arrays on the host."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from benchmarks import vae
+from benchmarks.reporting import arguments, print_table
+from benchmarks.training_steps import milliseconds
+from tests.support.bundles import read, train
+from tests.support.fashion import fashion
+from tests.support.runs import supervised
+from yoto_engine.bundle import restore
+from yoto_engine.data.table import Table
+from yoto_engine.graphs import OperationModule, example_call
+from yoto_engine.rows import Rows
+from yoto_engine.runtimes import onnx_functions
+from yoto_engine.sampling import survey
+from yoto_engine.torch_runtime import torch_functions
+from yoto_spec.models import Bundle
+
+
+def compare(name: str, bundle: Bundle, table: Table) -> Iterator[list[object]]:
+    task, operation = restore(bundle).cuda(), next(iter(bundle.manifest.operations))
+    functions = [
+        torch_functions(bundle, "cuda")[operation],
+        OperationModule(task, operation).on_arrays,
+        onnx_functions(bundle, 1)[operation],
+    ]
+    for rows in (1, 10, 60):
+        batch = example_call(
+            task, operation, task.sample_inputs(Rows.all(table)[:rows]), survey(task.space, 8)
+        )
+        mine, *others = milliseconds([partial(each, batch) for each in functions], 30)
+        error = np.abs(functions[0](batch)[-1] - functions[-1](batch)[-1]).max()
+        yield [name, rows, mine, *(f"{each:.2f} ({each / mine:.1f}×)" for each in others), f"{error:.0e}"]
+
+
+if __name__ == "__main__":
+    adult, pictures = read(arguments(__doc__).data / "tables/adult.csv"), fashion(10_000)
+    parity = {"kind": "parity_gap", "column": "income-per-year", "group": "sex"}
+    models = {
+        "Adult": (
+            train(adult, supervised("income-per-year", "cross_entropy", parity=parity), steps=300),
+            adult,
+        ),
+        "VAE": (train(pictures, **vae.FULL[0], steps=300), pictures),
+    }
+    print_table(
+        [
+            "model",
+            "rows",
+            "yoto-serve",
+            "eager torch",
+            "ONNX Runtime, one core",
+            "largest difference from it",
+        ],
+        (row for name, model in models.items() for row in compare(name, *model)),
+    )
