@@ -75,6 +75,7 @@ class Cluster:
         variables = {f"YOTO_{name.upper()}": str(value) for name, value in settings.items()} | {
             "OMP_NUM_THREADS": "1",
             "PYTHONPATH": str(Path(__file__).with_name("traps")),
+            "TORCHINDUCTOR_CACHE_DIR": "",  # torch sets it in any test process that has exported a model
             "TRAPS": str(self._traps),
         }
         with self.log.open("a") as log:

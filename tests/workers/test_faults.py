@@ -1,9 +1,11 @@
 """Each test harms real processes at an exact moment, and compares the result with an unharmed run's."""
 
 import json
+import shutil
 import signal
 import struct
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -102,6 +104,13 @@ def test_the_worker_is_listed_and_loads_neither_torch_nor_grpc(cluster):
     assert "cygrpc" not in libraries
 
 
+def test_compiled_kernels_go_to_a_private_folder_under_the_workers_home(cluster):
+    nursery = wait_for(lambda: family(*cluster.workers)[1:])[0]
+    variables = wait_for(nursery.environ)
+    folder = Path(variables["TORCHINDUCTOR_CACHE_DIR"])
+    assert (folder.parent, folder.stat().st_mode & 0o777) == (Path(variables["YOTO_HOME"]), 0o700)
+
+
 def test_killing_the_child_while_it_trains_saves_or_stages_changes_nothing(cluster, expected):
     job_id, child = held_at(cluster, saved(20))
     for moment in (saving(60), STAGING):
@@ -146,6 +155,22 @@ def test_training_goes_on_while_redis_is_down(cluster, expected):
     assert cluster.weights(job_id) == expected
     assert statuses(cluster, job_id) == ["queued", "running", "succeeded"]
     assert cluster.jobs.get(job_id).step == 100
+
+
+def test_restoring_an_older_redis_leaves_a_published_version_whole(cluster, expected, tmp_path):
+    job_id, _ = held_at(cluster, saved(20))
+    shutil.copytree(cluster.folder / "redis", tmp_path / "backup")
+    cluster.release()
+    assert cluster.weights(job_id) == expected
+    wait_for(lambda: is_tidy(cluster, job_id))
+
+    cluster.redis.kill()
+    shutil.rmtree(cluster.folder / "redis")
+    shutil.move(tmp_path / "backup", cluster.folder / "redis")
+    cluster.redis.start()
+    assert cluster.finished(job_id).attempts == 2
+    wait_for(lambda: [each.job for each in cluster.jobs.workers()] == [None])
+    assert cluster.weights(job_id) == expected
 
 
 def test_a_frozen_worker_that_wakes_makes_nothing_visible(cluster, expected):

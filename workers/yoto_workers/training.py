@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -12,9 +13,10 @@ import torch
 from yoto_engine.submission import open_tables
 from yoto_engine.training.job import measure, train
 from yoto_engine.warm_start.origins import Origin
-from yoto_spec.errors import Unavailable, YotoError
+from yoto_spec.errors import NotFound, Unavailable, YotoError
 from yoto_spec.limits import Limits
 from yoto_spec.progress import Interrupted, Note, Report, Started
+from yoto_spec.registry import Staged
 from yoto_spec.runs import Job
 from yoto_store.attempts import smaller_batches
 from yoto_store.audits import Audits
@@ -75,6 +77,8 @@ class _Host:
 
     def train(self) -> Outcome:
         job, spec, models = self.job, self.job.spec, ModelStore(self._files)
+        if published := self._patiently(lambda: self._published(models)):
+            return Outcome(staged=published)
         with Loans(self._files) as loans:
             loans.callback(self._curves.flush)
             data, held_out = self._patiently(lambda: open_tables(spec, loans))
@@ -85,6 +89,18 @@ class _Host:
                 return Outcome(measured=True)
             bundle = train(spec, data, held_out, self, Limits(), origin)
         return Outcome(staged=self._patiently(lambda: models.stage(job.model, bundle, job.id, job.attempts)))
+
+    def _published(self, models: ModelStore) -> Staged | None:
+        """What the job has published already, if Redis was restored or failed over to a time before that.
+
+        Training again would overwrite those files, or have them deleted as another attempt's.
+        """
+        job = self.job
+        if self._files.folders(f"models/{job.model}/files/{job.id}"):  # one listing spares reading the log
+            with suppress(NotFound):
+                staged = (version.files for version in models.state(job.model).versions.values())
+                return next((files for files in staged if files.job == job.id), None)
+        return None
 
     def stop(self) -> None:
         self._stopping = True

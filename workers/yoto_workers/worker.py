@@ -21,6 +21,7 @@ from yoto_store.job_records import QUEUES, JobRecords, connect
 from yoto_store.models import ModelStore
 from yoto_store.settings import StoreSettings
 from yoto_workers.deliveries import Deliveries
+from yoto_workers.kernels import keep_kernels_private
 from yoto_workers.patience import patiently
 from yoto_workers.supervision import Supervision
 from yoto_workers.trainer import Trainer
@@ -33,6 +34,7 @@ _SWEEP_SECONDS = 3600
 def work(settings: StoreSettings) -> None:
     """Run a worker in the main thread. On a signal, its job saves a checkpoint and goes back to the queue."""
     configure_logging()
+    keep_kernels_private(settings.home)
     worker = Worker(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: worker.stop())
