@@ -72,13 +72,17 @@ class Painter(nn.Module):
     def forward(self, pictures: Tensor, code: Code, strength: Tensor) -> Tensor:
         """`strength`, one per picture and from 0 to 1, is how far the paint covers it."""
         centred = 2 * pictures - 1
+        is_short = not torch.compiler.is_exporting() and max(pictures.shape[2:]) <= _LONGEST_SIDE
+        paint = (self._strokes if is_short else self._enlarged_strokes)(centred, code).float()
+        canvas: Tensor = (self.keep(centred, code) + paint) / 2 + 0.5
+        return (pictures + strength[:, None, None, None] * (canvas - pictures)).clamp(0, 1)
+
+    def _enlarged_strokes(self, pictures: Tensor, code: Code) -> Tensor:
         height, width = pictures.shape[2:]
         shrink = (torch.sym_max(height, width) - 1) // _LONGEST_SIDE + 1
         size = (height - 1) // shrink + 1, (width - 1) // shrink + 1
-        paint = self._strokes(interpolate(centred, size, mode="bilinear", antialias=True), code)
-        paint = interpolate(paint.float(), (height, width), mode="bilinear")
-        canvas: Tensor = (self.keep(centred, code) + paint) / 2 + 0.5
-        return (pictures + strength[:, None, None, None] * (canvas - pictures)).clamp(0, 1)
+        paint = self._strokes(interpolate(pictures, size, mode="bilinear", antialias=True), code)
+        return interpolate(paint.float(), (height, width), mode="bilinear")
 
     def _strokes(self, pictures: Tensor, code: Code) -> Tensor:
         half = self.to_half(pictures, code).relu()
