@@ -72,8 +72,8 @@ class Painter(nn.Module):
     def forward(self, pictures: Tensor, code: Code, strength: Tensor) -> Tensor:
         """`strength`, one per picture and from 0 to 1, is how far the paint covers it."""
         centred = 2 * pictures - 1
-        is_short = not torch.compiler.is_exporting() and max(pictures.shape[2:]) <= _LONGEST_SIDE
-        paint = (self._strokes if is_short else self._enlarged_strokes)(centred, code).float()
+        # No picture in training is long enough to be shrunk.
+        paint = (self._strokes if self.training else self._enlarged_strokes)(centred, code).float()
         canvas: Tensor = (self.keep(centred, code) + paint) / 2 + 0.5
         return (pictures + strength[:, None, None, None] * (canvas - pictures)).clamp(0, 1)
 
