@@ -2,11 +2,12 @@
 
 import logging
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxscript.optimizer
 import torch
 from torch import Tensor, nn
 
@@ -51,9 +52,10 @@ def trace(
 ) -> onnx.ModelProto:
     """The ONNX form of a module, for any number of rows and for every size that its input `ports` allow.
 
-    Unless it is `standalone`, its parameters keep their names and values, and the runtime simplifies it.
+    Unless it is `standalone`, its parameters keep their names and values.
     """
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnx_ir", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     tensors = tuple(torch.tensor(array[[0, 0, 0]]) for array in example.values())
     rows, free = torch.export.Dim("rows"), _free_axes(ports)
     shapes = tuple(
@@ -68,6 +70,8 @@ def trace(
             verbose=False,
         )
     assert program is not None
+    if not standalone:
+        _simplify(program, module.state_dict())
     model = program.model_proto
     # The exporter's notes hold stack traces with this machine's paths, and are most of the file.
     for part in (
@@ -99,6 +103,16 @@ def export(
             if not _agree(found, expected):
                 raise ValueError(f"its {name} differs from the network's")
     return graph, used
+
+
+def _simplify(program: torch.onnx.ONNXProgram, parameters: Container[str]) -> None:
+    """A third of a traced graph's nodes do nothing. The parameters pose as inputs, so that none is folded."""
+    graph = program.model.graph
+    own_inputs = len(graph.inputs)
+    graph.inputs.extend(value for name, value in graph.initializers.items() if name in parameters)
+    onnxscript.optimizer.optimize(program.model)
+    while len(graph.inputs) > own_inputs:
+        graph.inputs.pop()
 
 
 def _free_axes(ports: Sequence[Port]) -> dict[str, list[int]]:

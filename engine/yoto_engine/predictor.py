@@ -10,7 +10,8 @@ import numpy as np
 
 from yoto_engine.data.images import encode_png
 from yoto_engine.devices import serving_device
-from yoto_engine.ports import Array, Encoder, Inputs, Output, decoder
+from yoto_engine.encoder import Encoder
+from yoto_engine.ports import Array, Inputs, Output, decoder
 from yoto_engine.runtimes import WEIGHTS, Function, onnx_functions
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.jobs import Device
@@ -95,7 +96,11 @@ class Predictor:
             raise InvalidInput(
                 f"operation: the model has no {quote(operation)}; {suggest(operation, self._encoders)}"
             )
-        encoded = self._encoders[operation].encode(inputs)
+        try:
+            encoded = self._encoders[operation].encode(inputs)
+        except InvalidInput:
+            self._check_operation(operation, inputs)
+            raise
         rows = encoded.rows
         values = rows * self._values_per_row[operation]
         if operation in self._procedures and not self.manifest.procedural:
@@ -103,10 +108,7 @@ class Predictor:
             values += 2 * sum(np.size(row) for array in encoded.arrays.values() for row in array)
         self._limits.check("max_values", values, "the number of values in and out")
         resolved = self.manifest.space.resolve(weights, rows, defaults)
-        matrix = np.empty((rows, len(resolved)), dtype=np.float32)
-        for index, term in enumerate(self.manifest.space.terms):
-            matrix[:, index] = resolved[term]
-        encoded.arrays[WEIGHTS] = matrix
+        encoded.arrays[WEIGHTS] = weight_matrix(resolved, rows)
         return Call(
             operation, rows, resolved, encoded.arrays, encoded.blanks, encoded.unseen, encoded.as_pixels
         )
@@ -116,6 +118,19 @@ class Predictor:
         if procedure := self._procedures.get(calls[0].operation):
             return [_attempt(procedure, call) for call in calls]
         return self._run_batch(calls)
+
+    def _check_operation(self, operation: str, inputs: Inputs) -> None:
+        """Inputs that another operation takes were most likely meant for it."""
+        fitting = [name for name, encoder in self._encoders.items() if encoder.finds_all(inputs)]
+        if fitting and operation not in fitting:
+            needed, found = (
+                ", ".join(port.name for port in self.manifest.operations[name].inputs if not port.optional)
+                for name in (operation, fitting[0])
+            )
+            raise InvalidInput(
+                f"inputs.{needed} is missing for the operation {operation}; "
+                f"to send {found}, set operation to {' or '.join(fitting)}"
+            ) from None
 
     def _run_rows(self, call: Call) -> Outputs:
         answers = []
@@ -129,9 +144,10 @@ class Predictor:
 
     def _run_batch(self, calls: Sequence[Call]) -> list[Outputs | InvalidInput]:
         operation = calls[0].operation
-        raw = self._forward(
-            operation, {key: _join([call.arrays[key] for call in calls]) for key in calls[0].arrays}
-        )
+        arrays = calls[0].arrays
+        if len(calls) > 1:
+            arrays = {key: np.concatenate([call.arrays[key] for call in calls]) for key in arrays}
+        raw = self._forward(operation, arrays)
         unusable = [
             ~np.isfinite(array) for array in raw if array.dtype.kind == "f" and not np.isfinite(array).all()
         ]
@@ -169,6 +185,14 @@ class Predictor:
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
 
+def weight_matrix(weights: Resolved, rows: int) -> Array:
+    """λ as a network takes it, with a column for each term."""
+    matrix = np.empty((rows, len(weights)), np.float32)
+    for index, weight in enumerate(weights.values()):
+        matrix[:, index] = weight
+    return matrix
+
+
 def _procedures(bundle: Bundle, stages: Mapping[str, Function], limits: Limits) -> Mapping[str, Procedure]:
     from yoto_engine.tasks.installed import find_task
     from yoto_engine.tasks.procedural import ProceduralTask  # only such a model needs torch in order to serve
@@ -187,6 +211,4 @@ def _attempt(procedure: Procedure, call: Call) -> Outputs | InvalidInput:
 
 def _join(parts: list[Any]) -> Any:
     """Arrays, or lists, end to end."""
-    if len(parts) == 1:
-        return parts[0]
     return list(chain(*parts)) if isinstance(parts[0], list) else np.concatenate(parts)

@@ -152,7 +152,7 @@ class WeightSpace(Record):
         return {name: 1.0 if term.level else weights[name] for name, term in self.terms.items()}
 
     def resolve(self, given: Given, rows: int = 1, defaults: Mapping[str, float] | None = None) -> Resolved:
-        """Check a request's weights, and fill in the terms that it left out. Nothing is ever clamped."""
+        """Check a request's weights, and give every term's in the terms' order. Nothing is ever clamped."""
         resolved: Resolved = {**self.middle, **(defaults or {})}
         chooses_task = self.sampling == "one_hot" and not self.ranges.keys().isdisjoint(given)
         if chooses_task:
@@ -175,9 +175,11 @@ class WeightSpace(Record):
         return resolved
 
     def _checked(self, name: str, value: object) -> float:
+        low, high = self._bounds[name]
+        if type(value) is float and low <= value <= high:
+            return value
         if isinstance(value, bool) or not hasattr(value, "__float__") or hasattr(value, "__len__"):
             raise InvalidInput(f"weights.{name} is {quote(value)}; give a number")
-        low, high = self._bounds[name]
         number = float(value) if not isinstance(value, int) or abs(value) < 1e300 else math.inf
         if low <= number <= high:
             return number

@@ -4,9 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from yoto_engine.predictor import Call
+from yoto_engine.predictor import Call, weight_matrix
 from yoto_engine.runtimes import WEIGHTS
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.inference import MOST_SWEEP_POINTS
@@ -59,8 +57,6 @@ def sweep_calls(
     calls = []
     for given, defaults in points:
         weights = manifest.space.resolve(given, call.rows, defaults)
-        matrix = np.stack(
-            [np.full(call.rows, weights[term], np.float32) for term in manifest.space.terms], axis=1
-        )
-        calls.append(replace(call, weights=weights, arrays=call.arrays | {WEIGHTS: matrix}))
+        arrays = call.arrays | {WEIGHTS: weight_matrix(weights, call.rows)}
+        calls.append(replace(call, weights=weights, arrays=arrays))
     return calls

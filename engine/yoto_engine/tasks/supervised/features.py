@@ -48,6 +48,8 @@ class Features(nn.Module):
 class Numbers(nn.Module):
     """Each column's rows are its knots, and then its blank."""
 
+    numbers: Tensor
+    dates: Tensor
     bounds: Tensor
     knots: Tensor
     firsts: Tensor
@@ -57,7 +59,7 @@ class Numbers(nn.Module):
 
     def __init__(self, numbers: list[int], dates: list[int], knots: list[list[float]]):
         super().__init__()
-        self.numbers, self.dates = numbers, dates
+        _constants(self, numbers=np.array(numbers, np.int64), dates=np.array(dates, np.int64))
         counts = np.array([len(each) for each in knots])
         blanks = np.cumsum(counts + 1) - 1
         firsts = blanks - counts
@@ -78,10 +80,11 @@ class Numbers(nn.Module):
 
     def locate(self, columns: Tensor) -> dict[str, Tensor]:
         """The row of the knot below each cell, and how far the cell lies towards the next."""
-        numbers = [columns[:, self.numbers]] if self.numbers else []
-        values = torch.cat(numbers + ([calendar(columns[:, self.dates])] if self.dates else []), dim=1)
-        if torch.compiler.is_exporting():  # ONNX has no binary search
-            passed = (values[:, :, None] >= self.bounds).sum(2)
+        numbers = [columns.index_select(1, self.numbers)] if len(self.numbers) else []
+        dates = [calendar(columns.index_select(1, self.dates))] if len(self.dates) else []
+        values = torch.cat(numbers + dates, dim=1)
+        if torch.compiler.is_exporting():  # ONNX has no binary search, and adds up integers slowly
+            passed = (values[:, :, None] >= self.bounds).float().sum(2).long()
         else:
             passed = torch.searchsorted(self.bounds, values.nan_to_num().T.contiguous(), right=True).T
         rows, blank = self.firsts + passed, values.isnan()
@@ -103,13 +106,14 @@ class Numbers(nn.Module):
 class Categories(nn.Module):
     """Each column's rows are its common labels, then one for all other labels, then its blank."""
 
+    categories: Tensor
     common: Tensor
     firsts: Tensor
     others: Tensor
 
     def __init__(self, categories: list[int], common: list[int]):
         super().__init__()
-        self.categories = categories
+        _constants(self, categories=np.array(categories, np.int64))
         counts = np.array(common)
         others = np.cumsum(counts + 2) - 2
         _constants(self, common=counts.astype(np.float64), firsts=others - counts, others=others)
@@ -119,7 +123,7 @@ class Categories(nn.Module):
         self.table = nn.Parameter(torch.randn(len(spread), _SIZE) * torch.from_numpy(spread)[:, None])
 
     def locate(self, columns: Tensor) -> dict[str, Tensor]:
-        codes = columns[:, self.categories]
+        codes = columns.index_select(1, self.categories)
         own = torch.where((codes >= 0) & (codes < self.common), codes, self.common + codes.isnan())
         return {"/label": self.firsts + own.long()}
 
