@@ -11,33 +11,18 @@ from yoto_engine.convolutions import picture_shape
 from yoto_engine.ports import Array
 from yoto_engine.rows import Rows
 from yoto_engine.tasks.supervised.knots import calendar, choose_knots
+from yoto_engine.tasks.supervised.targets import ClassTarget as ClassTarget
+from yoto_engine.tasks.supervised.targets import NumberTarget, describe_target
 from yoto_spec.datasets import Column, Label, label_key
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.models import Port
-from yoto_spec.objectives import Gap, OnClasses, OnNumber, find_label
 from yoto_spec.schema import Record
 from yoto_spec.tasks.supervised import SupervisedConfig, usable
 
 _FEWEST_ROWS_PER_LABEL = 5
-_MOST_CLASSES = 10_000
 # What a head's outputs are relative to.
 _SCALE = {"centre", "spread", "priors"}
 _EMBEDDINGS = "features.categories.table"
-
-
-class NumberTarget(Record):
-    centre: float
-    spread: float
-
-
-class ClassTarget(Record):
-    labels: list[Label]
-    #: Each class's share of the training rows.
-    priors: list[float]
-    #: The index of the class that recall and precision are about, if there is one.
-    positive: int | None
-    #: The groups of each column that a gap is measured across.
-    groups: dict[str, list[Label]]
 
 
 class Blueprint(Record):
@@ -66,7 +51,9 @@ class Blueprint(Record):
         left_out = [
             each.name for each in config.candidates(profile) if config.inputs is None and not usable(each)
         ]
-        targets = {name: _target(name, objectives, training) for name, objectives in config.targets.items()}
+        targets = {
+            name: describe_target(name, objectives, training) for name, objectives in config.targets.items()
+        }
         enough = min(map(_enough_rows, targets.values()))
         return cls(
             config=config,
@@ -183,48 +170,3 @@ def _port(column: Column, config: SupervisedConfig, training: Rows, labels: list
         day = None if typical is None else str(np.datetime64(int(typical), "D"))
         return Port(name=column.name, type="date", date_order=column.date_order, example=day)
     return Port(name=column.name, type="number", decimal=column.decimal, example=typical)
-
-
-def _target(
-    name: str, objectives: dict[str, OnNumber | OnClasses], training: Rows
-) -> NumberTarget | ClassTarget:
-    on_classes = {term: each for term, each in objectives.items() if isinstance(each, OnClasses)}
-    field = f"task.objectives.{next(iter(objectives))}.column"
-    if not on_classes:
-        values = training.numbers(name)
-        if np.isnan(values).all():
-            raise InvalidInput(f"{field}: {quote(name)} is blank in every training row; change the split")
-        return _scale(
-            values[~np.isnan(values)],
-            robust=all(each.kind != "squared_error" for each in objectives.values()),
-        )
-    codes, labels = training.labels(name)
-    if len(labels) > _MOST_CLASSES:
-        raise InvalidInput(
-            f"{field}: {quote(name)} has {len(labels):,} classes; merge them to {_MOST_CLASSES:,}"
-        )
-    counts = np.bincount(codes[codes >= 0], minlength=len(labels)) + 0.5
-    gaps = [each for each in on_classes.values() if isinstance(each, Gap)]
-    return ClassTarget(
-        labels=labels,
-        priors=(counts / counts.sum()).tolist(),
-        positive=_positive(on_classes, labels, counts),
-        groups={each.group: training.labels(each.group)[1] for each in gaps},
-    )
-
-
-def _scale(values: Array, robust: bool) -> NumberTarget:
-    """A loss that one wild value cannot sway must not be scaled by that value either."""
-    typical = values.clip(*np.quantile(values, [0.05, 0.95])) if robust else values
-    return NumberTarget(centre=float(typical.mean()), spread=float(typical.std() or values.std() or 1))
-
-
-def _positive(objectives: dict[str, OnClasses], labels: list[Label], counts: Array) -> int | None:
-    """The class that the job names; or, of two, the one that says yes, or else the rarer."""
-    for term, objective in objectives.items():
-        if objective.positive is not None:
-            return find_label(objective.positive, labels, f"task.objectives.{term}.positive")
-    if len(labels) != 2:
-        return None
-    affirming = [index for index, label in enumerate(labels) if label_key(label) in ("1", "true", "yes", "y")]
-    return affirming[0] if affirming else int(counts.argmin())

@@ -11,7 +11,7 @@ from yoto_engine.ports import UNSEEN, Array
 from yoto_engine.rows import Rows
 from yoto_engine.sampling import Weights
 from yoto_engine.statistics import Statistic, gap, mean, share
-from yoto_engine.tasks.supervised.blueprint import ClassTarget
+from yoto_engine.tasks.supervised.targets import ClassTarget
 from yoto_engine.tasks.task import Batch
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.models import Port

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from yoto_engine.rows import Rows
 from yoto_engine.sampling import Weights
 from yoto_engine.statistics import Statistic, mean, share
-from yoto_engine.tasks.supervised.blueprint import NumberTarget
+from yoto_engine.tasks.supervised.targets import NumberTarget
 from yoto_engine.tasks.task import Batch
 from yoto_spec.models import Port
 from yoto_spec.objectives import OnNumber, Quantile
