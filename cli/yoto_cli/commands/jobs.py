@@ -5,9 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from yoto_cli.commands.datasets import uploader
 from yoto_cli.connection import connect
-from yoto_cli.documents import read_job, read_options, with_uploads
 from yoto_cli.options import Home, JobFile, Json, Read, Url, group
 from yoto_cli.terminal import moment, remark, say, show_json, show_records
 from yoto_cli.watching import follow, published
@@ -27,6 +25,9 @@ def submit(
     json: Json = False,
 ) -> None:
     """Send a job to the server and follow it. Datasets and parameters that are paths are uploaded first."""
+    from yoto_cli.commands.datasets import uploader
+    from yoto_cli.documents import read_job, read_options, with_uploads
+
     spec, options = read_job(job_file), read_options(read)
     with connect(url, home, needs_queue=True) as client:
         upload = uploader(client, options)

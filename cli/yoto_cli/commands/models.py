@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from yoto_cli.commands import assessment, audits
 from yoto_cli.connection import connect
 from yoto_cli.documents import read_goal, read_weights
 from yoto_cli.fronts import distinct_metrics
@@ -140,6 +141,17 @@ def delete(
                 )
             client.delete_model(ref, force=force)
             say(f"deleted {ref}")
+
+
+for command in (
+    assessment.front,
+    assessment.evaluate,
+    assessment.compare,
+    assessment.tune,
+    audits.audit,
+    audits.audits,
+):
+    app.command()(command)
 
 
 def _summary(model: ModelSummary) -> dict[str, object]:
