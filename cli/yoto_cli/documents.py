@@ -106,7 +106,8 @@ def read_options(flags: Iterable[str] | None) -> ReadOptions:
         if key.startswith("types."):
             types[key.removeprefix("types.")] = value
         else:
-            fields[key] = value.split(",") if key == "columns" else value.replace(r"\t", "\t")
+            is_list = key in ("columns", "missing", "not_missing")
+            fields[key] = value.split(",") if is_list else value.replace(r"\t", "\t")
     return parse(ReadOptions, fields, "--read")
 
 

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yoto_cli.sheets import open_sheet
+from yoto_cli.sheets import open_sheet, tensor_columns
 from yoto_cli.terminal import pairs, progress_bar, remark
 from yoto_client.http import Client
-from yoto_engine.data.images import encode_png
 from yoto_engine.data.stream import open_stream
+from yoto_engine.data.vectors import floats
 from yoto_spec.datasets import ReadOptions
 from yoto_spec.errors import InvalidInput, TooLarge, quote, suggest
 from yoto_spec.goals import Goal
-from yoto_spec.inference import DECOMPRESS, MOST_SWEEP_POINTS, ModelInfo, SweepReply
+from yoto_spec.inference import DECOMPRESS, MOST_SWEEP_POINTS, ModelInfo, PortInfo, SweepReply
 from yoto_spec.limits import Limits
+from yoto_spec.models import Port
 
 Chunk = Mapping[str, Any]
 
@@ -50,10 +51,7 @@ class Scorer:
         if any(port.type == "bytes" for port in required):
             fix = "use `yoto decompress`" if name == DECOMPRESS else "send them with a Python client"
             raise InvalidInput(f"--operation: {name} takes files that no table holds; {fix}")
-        if tensors := [port.name for port in self._ports.inputs if port.type == "tensor"]:
-            raise InvalidInput(
-                f"--operation: {name} takes the tensor {tensors[0]}; send it with a Python client"
-            )
+        self._columns = [column for port in required for column in _columns(port)]
         self._blanks: Counter[str] = Counter()
         self._unseen: Counter[str] = Counter()
 
@@ -62,7 +60,7 @@ class Scorer:
             raise InvalidInput(f"--weight makes {len(choice.grid):,} λ; give at most {MOST_SWEEP_POINTS}")
         if output is not None and output.exists() and output.samefile(source):
             raise InvalidInput(f"--output is {source}, the file to score; choose another name")
-        inputs, size = self._ports.inputs, self._chunk_rows(len(choice.grid))
+        inputs, size = self._columns, self._chunk_rows(len(choice.grid))
         with (
             open_sheet(output, self._ports, choice.grid) as sheet,
             progress_bar() as bar,
@@ -84,20 +82,22 @@ class Scorer:
 
     def _chunk_rows(self, points: int) -> int:
         ports = self._ports
-        if any(port.type == "image" for port in ports.inputs):
+        if any(port.type == "image" for port in (*ports.inputs, *ports.outputs)):
             return _PICTURES_PER_CHUNK
         outputs = sum(int(np.prod(port.shape)) for port in ports.outputs)
-        return max(_VALUES_PER_CHUNK // (len(ports.inputs) + points * (outputs + 2)), 1)
+        return max(_VALUES_PER_CHUNK // (len(self._columns) + points * (outputs + 2)), 1)
 
     def _answers(self, chunk: Chunk, choice: Choice, start: int) -> Iterator[tuple[Chunk, SweepReply]]:
         """A chunk that is past one of the server's limits goes in halves."""
         try:
             yield (
                 chunk,
-                self._sweep({port.name: _sendable(chunk[port.name]) for port in self._ports.inputs}, choice),
+                self._sweep(
+                    {port.name: _sendable(port, chunk, start) for port in self._ports.inputs}, choice
+                ),
             )
         except InvalidInput as error:
-            half = len(chunk[self._ports.inputs[0].name]) // 2
+            half = len(chunk[self._columns[0].name]) // 2
             if not (half and isinstance(error, TooLarge)):
                 raise type(error)(_in_the_file(str(error), chunk, start)) from None
             yield from self._answers(_rows(chunk, slice(half)), choice, start)
@@ -122,9 +122,21 @@ def _rows(chunk: Chunk, rows: slice) -> Chunk:
     return {name: values[rows] for name, values in chunk.items()}
 
 
-def _sendable(values: Any) -> Any:
-    is_pixels = isinstance(values, np.ndarray) and values.ndim > 1
-    return [encode_png(pixels) for pixels in values] if is_pixels else values
+def _columns(port: PortInfo) -> list[Port]:
+    """The columns of a file that hold an input."""
+    return (
+        [Port(name=name, type="number") for name in tensor_columns(port)] if port.type == "tensor" else [port]
+    )
+
+
+def _sendable(port: PortInfo, chunk: Chunk, start: int) -> Any:
+    if port.type != "tensor":
+        return chunk[port.name].to_pylist()
+    names = tensor_columns(port)
+    matrix = np.stack([floats(chunk[name]) for name in names], axis=1)
+    for row, at in np.argwhere(np.isnan(matrix)):
+        raise InvalidInput(f"{names[at]}, row {start + row + 1}: it is blank; a tensor needs all its numbers")
+    return matrix.reshape(-1, *port.shape)
 
 
 def _in_the_file(message: str, chunk: Chunk, start: int) -> str:

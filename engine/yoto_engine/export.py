@@ -18,6 +18,7 @@ from yoto_engine.bundle import restore
 from yoto_engine.graphs import SOME_SIZE, OperationModule, trace
 from yoto_engine.ports import UNSEEN, Array, is_column
 from yoto_engine.sampling import Weights
+from yoto_spec.datasets import claim_name, label_key
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.models import Bundle, Operation, Port
 
@@ -37,14 +38,13 @@ def export_onnx(bundle: Bundle, operation: str | None, weights: Mapping[str, flo
         fixed = {term: float(np.asarray(weight).item()) for term, weight in space.resolve(weights).items()}
         task.fold(Weights.repeat(space, fixed, 1, task.device))
     ports = manifest.operations[name]
-    free = {
-        f"weights.{term}": np.full(1, space.middle[term], np.float32)
-        for term in space.terms
-        if term not in fixed
-    }
-    example = {port.name: _placeholder(port) for port in ports.inputs} | free
-    # An output may be called what an input is, as `image` is, which one ONNX graph does not allow.
-    outputs = [f"output.{port.name}" if port.name in example else port.name for port in ports.outputs]
+    # A column may be called what a weight or an output is, which one ONNX graph does not allow.
+    example = {port.name: _placeholder(port) for port in ports.inputs}
+    taken = set(map(label_key, example))
+    outputs = [claim_name("output." * (port.name in example) + port.name, taken) for port in ports.outputs]
+    for term in space.terms:
+        if term not in fixed:
+            example[claim_name(f"weights.{term}", taken)] = np.full(1, space.middle[term], np.float32)
     model = trace(_ByName(OperationModule(task, name), ports, fixed), example, ports.inputs, standalone=True)
     _name_ports(model.graph, ports, list(example), outputs)
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
@@ -84,7 +84,8 @@ def _placeholder(port: Port) -> Array:
 
 def _name_ports(graph: onnx.GraphProto, ports: Operation, inputs: list[str], outputs: list[str]) -> None:
     """Put the users' names at the graph's edges, with labels in place of category indices."""
-    inner = onnx.compose.add_prefix_graph(graph, "/")  # so that no column's name can clash with one inside
+    slashes = max(len(name) - len(name.lstrip("/")) for name in (*inputs, *outputs))
+    inner = onnx.compose.add_prefix_graph(graph, "/" * (slashes + 1))  # no name of theirs is one inside
     before, after = [], []
     for value, name, port in zip(inner.input, inputs, [*ports.inputs, *[None] * len(inputs)], strict=False):
         if port is not None and port.type == "category":

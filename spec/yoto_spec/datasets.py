@@ -32,6 +32,14 @@ def label_key(value: Label) -> str:
     return text
 
 
+def claim_name(name: str, taken: set[str]) -> str:
+    """The name, with as many `_` after it as keep its `label_key` out of `taken`, which then gets it."""
+    while label_key(name) in taken:
+        name += "_"
+    taken.add(label_key(name))
+    return name
+
+
 class ReadOptions(Spec):
     """What settles a file that can be read in more than one way."""
 
@@ -44,6 +52,8 @@ class ReadOptions(Spec):
     header_row: int | None = Field(default=None, ge=1)
     #: Column names for a file that has no header.
     columns: list[str] | None = None
+    #: More words for a blank among numbers or dates, such as `-` or `unknown`.
+    missing: list[str] = []
     #: Words such as `NA` or `null` that are real values wherever a category has them.
     not_missing: list[str] = []
 

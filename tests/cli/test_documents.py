@@ -1,13 +1,15 @@
+import csv
 import json
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
 from yoto_cli import terminal
+from yoto_cli.csv_files import csv_file
 from yoto_cli.documents import load_yaml, read_options, read_weight_grid
-from yoto_cli.outputs import inert
 from yoto_cli.terminal import plain, show_table
 from yoto_spec.errors import InvalidInput
 
@@ -56,16 +58,23 @@ def test_no_control_character_reaches_the_terminal(text):
     assert plain(text).isprintable()
 
 
-def test_formulas_are_disarmed_and_numbers_are_not():
-    assert inert(["=1+1", " @x", "-2+3", "-1.5", "+7", -2, "a=b"]) == [
-        "'=1+1",
-        "' @x",
-        "'-2+3",
-        "-1.5",
-        "+7",
-        -2,
-        "a=b",
-    ]
+def test_formulas_are_disarmed_and_numbers_are_not(tmp_path):
+    with csv_file(tmp_path / "a.csv") as write:
+        write([pa.array([each]) for each in ["=1+1", " @x", "-2+3", "-1.5", "+7", -2e-9, "a=b", "-1,5"]])
+    assert (tmp_path / "a.csv").read_text() == "'=1+1,' @x,'-2+3,-1.5,+7,-2e-9,a=b,\"'-1,5\"\n"
+
+
+@given(
+    st.lists(
+        st.tuples(st.text('aé ,"\n\r').map("x".__add__), st.none() | st.floats(allow_nan=False)), min_size=1
+    )
+)
+def test_a_written_csv_reads_back(tmp_path_factory, rows):
+    texts, numbers = zip(*rows, strict=True)
+    with csv_file(path := tmp_path_factory.getbasetemp() / "rows.csv") as write:
+        write([pa.array(texts), pa.array(numbers, pa.float64())])
+    with path.open(encoding="utf-8", newline="") as file:
+        assert [(text, float(number) if number else None) for text, number in csv.reader(file)] == rows
 
 
 def test_a_wide_table_is_printed_in_parts_that_fit(monkeypatch, capsys):
@@ -73,3 +82,8 @@ def test_a_wide_table_is_printed_in_parts_that_fit(monkeypatch, capsys):
     show_table([{"λ": 1, "accuracy": 0.5, "recall": 0.25, "precision": 0.75}], leading=1)
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert lines == [["λ", "accuracy", "recall"], ["1", "0.5", "0.25"], [], ["λ", "precision"], ["1", "0.75"]]
+
+
+def test_options_that_are_lists_are_split_at_commas():
+    options = read_options(["missing=-,unknown", "not_missing=NA", "decimal=,"])
+    assert (options.missing, options.not_missing, options.decimal) == (["-", "unknown"], ["NA"], ",")

@@ -34,7 +34,7 @@ def rows_of(text):
 
 
 def test_the_command_starts_without_the_heavy_libraries():
-    code = "import sys, yoto_cli.main; print(*sys.modules)"
+    code = "import sys, yoto_cli.app; yoto_cli.app.build_app(); print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
@@ -107,6 +107,31 @@ def test_classes_come_with_probabilities_and_blanks_are_counted(run, home, tmp_p
         assert row["predicted_churn"] in chances
     assert "blank values: price=1" in result.stderr
     assert "new to the model: region=1" in result.stderr
+
+
+def test_a_scored_file_is_scored_again_without_a_repeated_name(run, home, tmp_path):
+    (tmp_path / "new.csv").write_text(
+        "region,price,stock,Predicted_demand,predicted_demand_\nnorth,9,3,old,older\n"
+    )
+    result = run("predict", "demand", "new.csv")
+    header, row = csv.reader(io.StringIO(result.stdout))
+    assert header[3:] == ["Predicted_demand__", "predicted_demand_", "predicted_demand"]
+    assert row[:5] == ["north", "9", "3", "old", "older"]
+    assert "'Predicted_demand__'" in result.stderr
+
+
+def test_latents_that_were_written_to_a_file_are_decoded(run, home, tmp_path):
+    publish(home, "vae", vae_bundle())
+    np.savez(tmp_path / "in.npz", images=(pixels := digit_pixels()[0][:2]))
+    run("predict", "vae", "in.npz", "--operation", "encode", "-o", "latents.csv")
+    run("predict", "vae", "latents.csv", "--operation", "decode", "-o", "out")
+    expected = Predictor(vae_bundle()).predict({"image": pixels})["image"][1, :, :, 0]
+    with Image.open(tmp_path / "out" / "000002-image.png") as written:
+        assert np.abs(np.asarray(written, int) - expected).max() <= 1
+    header, _, row = (tmp_path / "latents.csv").read_text().splitlines()
+    (tmp_path / "gap.csv").write_text(f"{header}\n{row}\n,{row.partition(',')[2]}\n")
+    refused = run("predict", "vae", "gap.csv", "--operation", "decode", "-o", "gap", status=2)
+    assert "latent[0], row 2: it is blank" in refused.stderr
 
 
 def test_a_failed_run_leaves_the_old_output(run, home, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.bundles import (
     CHURN,
+    DEMAND,
     SHOP_INPUTS,
     churn_bundle,
     digit_pixels,
@@ -75,3 +76,16 @@ def test_dates_and_large_targets_lose_no_precision_in_either_graph():
     assert run(export_onnx(bundle, None, {}), {"day": np.array([18_783.0, 18_785.0])})[
         "total"
     ] == pytest.approx(served, abs=0.01)
+
+
+def test_columns_keep_names_that_the_graph_would_use():
+    random, names = np.random.default_rng(0), ["weights.under", "/tensors_1", "//tensors_1"]
+    feed = {name: random.normal(size=60) for name in names}
+    bundle = train(
+        table_of(feed | {"demand": sum(feed.values())}),
+        DEMAND | {"inputs": names},
+        steps=5,
+        weights={"under": {"low": 0.1, "high": 10}, "over": 1},
+    )
+    found = run(export_onnx(bundle, None, None), feed | {"weights.under_": np.full(60, 3, np.float32)})
+    assert found["demand"] == pytest.approx(Predictor(bundle).predict(feed, {"under": 3})["demand"], abs=1e-4)

@@ -17,7 +17,10 @@ PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
 BLANKS = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
 MICROSECONDS_PER_DAY = 86_400_000_000
 CURRENCIES = "$€£¥₹"
-_EPOCH = datetime(1970, 1, 1)
+_EPOCH, _ONE_DAY = datetime(1970, 1, 1), timedelta(days=1)
+MILLISECONDS_OF_CALENDAR = [
+    (end - _EPOCH) // timedelta(milliseconds=1) for end in (datetime.min, datetime.max)
+]
 
 
 def _number_pattern(point: str, thousands: str) -> str:
@@ -50,18 +53,29 @@ _DAYS = [
     ("ymd", r"(19\d\d|20\d\d)(0\d|1[0-2])([0-3]\d)"),
     ("ymd", r"(19\d\d|20\d\d)-(0\d|1[0-2])()"),
     ("mdy", r"(0[1-9]|1[0-2])/()(19\d\d|20\d\d)"),
-    ("mdy", rf"{_MONTH}[- ]()(\d{{4}})"),
+    ("mdy", rf"{_MONTH}[- ]()(\d{{4}}|\d\d)"),
 ]
+#: A month and one small number. Spreadsheets save January 2010 as `Jan-10`, and 10 January as `10-Jan`.
+SHORT_DATE = rf"(?i)^(?:{_MONTH}[- ]{_DAY}|{_DAY}[- ]{_MONTH})$"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _CLOCK = r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?" + "[ \u202f]?([ap]m)?"
 _TIME = rf"(?:(?:t|,? +){_CLOCK} ?(?:z|utc|gmt)?(?:([-+])([01]\d)(?::?([0-5]\d))?)?)?"
 DATE = rf"(?i)^{_WEEKDAY}(?:{'|'.join(day for _, day in _DAYS)}){_TIME}$"
 _DATE = re.compile(DATE, re.ASCII).match
+# What programs send, short of the days that some months lack. Python reads it several times faster.
+_PLAIN_DATE = re.compile(
+    r"[12]\d{3}-(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])(?:[T ](?:[01]\d|2[0-3])(?::[0-5]\d){2})?", re.ASCII
+).fullmatch
 
 
 def is_blank(text: str) -> bool:
     """Whether text stands for a missing value."""
     return text.strip(PADDING).lower() in BLANKS
+
+
+def is_value(text: str) -> bool:
+    """Whether text is spelt as a number or a date."""
+    return any(match(text.strip(PADDING)) for match in (*_NUMBER.values(), _DATE))
 
 
 def read_number(value: object, decimal: Decimal = ".") -> float:
@@ -105,10 +119,13 @@ def is_infinite(text: str) -> bool:
 def read_date(value: object, date_order: DateOrder | None = None) -> float:
     """Days since 1970-01-01, or NaN for a blank. A time with a zone is moved to UTC."""
     text = "" if value is None else str(value).strip(PADDING)
+    if _PLAIN_DATE(text):
+        return (datetime.fromisoformat(text) - _EPOCH) / _ONE_DAY
     if not (match := _DATE(text)):
         if is_blank(text):
             return math.nan
-        raise ValueError(f"{quote(value)} is not a date; write it like 2024-01-31")
+        fault = "has no year" if re.match(SHORT_DATE, text) else "is not a date"
+        raise ValueError(f"{quote(value)} {fault}; write it like 2024-01-31")
     groups = match.groups()
     at = 0
     while not groups[at]:
@@ -147,6 +164,6 @@ def _microseconds(year: str, month: str, day: str, *time: str | None) -> int:
 
 def write_date(days: float) -> str:
     """The ISO 8601 text that `read_date` reads as `days`, to the millisecond."""
-    since = timedelta(milliseconds=round(days * 86_400_000))
-    moment = _EPOCH + min(max(since, datetime.min - _EPOCH), datetime.max - _EPOCH)
+    first, last = MILLISECONDS_OF_CALENDAR
+    moment = _EPOCH + timedelta(milliseconds=min(max(round(days * 86_400_000), first), last))
     return moment.isoformat().removesuffix("T00:00:00")

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from yoto_engine.data.images import Shape
-from yoto_spec.datasets import ColumnType, ReadOptions, label_key
+from yoto_spec.datasets import ColumnType, ReadOptions, claim_name, label_key
 from yoto_spec.errors import quote
 from yoto_spec.limits import MIB, Limits
 
@@ -57,10 +57,7 @@ class Reading:
         for place, given in enumerate(written, 1):
             name = given
             if not given or label_key(given) in names:
-                name = f"{given or 'column'}_{place}"
-                while label_key(name) in reserved:
-                    name += "_"
-                reserved.add(label_key(name))
+                name = claim_name(f"{given or 'column'}_{place}", reserved)
                 if given:
                     self.notes.append(
                         f"column {place} repeats the name {quote(given)} and is now {quote(name)}"

@@ -13,6 +13,7 @@ from yoto_spec.errors import InvalidInput, quote, suggest
 #: With fewer values than this, all being different says little.
 ENOUGH = 10
 
+_DAY_LIKE_YEARS = cells.read_date("Jan-01"), cells.read_date("Dec-31")
 _ID_NAME = re.compile(
     r"(?i:(^|[^a-z])(id|uid|key|code|zip|zipcode|postcode|sku)$|^unnamed: 0$)|[a-z](Id|ID|Code)$"
 )
@@ -48,6 +49,10 @@ def plan_columns(
     surveys: dict[str, Survey], given: dict[str, ColumnType], reading: Reading, usual: dict[str, Column]
 ) -> dict[str, Plan]:
     """`usual` holds the spellings to assume for a column whose file does not settle them."""
+    for word in filter(cells.is_value, reading.options.missing):
+        raise InvalidInput(
+            f"missing: in a request, {quote(word)} would be taken for a value; empty those cells instead"
+        )
     types = {name: given.get(name) or _guess_type(name, survey) for name, survey in surveys.items()}
     numbers = {name: surveys[name].number for name in surveys if types[name] == "number"}
     dates = {name: surveys[name].date for name in surveys if types[name] == "date"}
@@ -80,6 +85,7 @@ def plan_columns(
 def _guess_type(name: str, survey: Survey) -> ColumnType:
     if not survey.filled:
         return "text"
+    _check_years(name, survey)
     if survey.digits_only and survey.coded:
         return "category"
     if survey.date.spellings and not survey.date.bad and "date" in name.lower():  # even 20240131
@@ -105,6 +111,22 @@ def _guess_type(name: str, survey: Survey) -> ColumnType:
     return "category"
 
 
+def _check_years(name: str, survey: Survey) -> None:
+    """`Jan-10` is a month of 2010 only if others in its column, such as `Dec-99`, can be no day."""
+    all_short = all(re.match(cells.SHORT_DATE, text) for text in survey.sample)
+    if all_short and (undated := min(survey.date.bad_texts, default=None)):
+        raise InvalidInput(
+            f"column {quote(name)} holds dates without a year, such as {quote(undated)}; "
+            "save them with four-digit years, or make the column a category in `types`"
+        )
+    could_be_days = survey.date.low >= _DAY_LIKE_YEARS[0] and survey.date.high <= _DAY_LIKE_YEARS[1]
+    if (cell := survey.short_date) and survey.date.mostly and (could_be_days or not all_short):
+        raise InvalidInput(
+            f"column {quote(name)}, row {cell.row}: {quote(cell.text)} may end in a year or in a day; "
+            "in `types`, make the column a date if those are years, or else a category"
+        )
+
+
 def _check_cells(name: str, fit: Fit) -> None:
     if fit.spellings:
         return
@@ -114,7 +136,8 @@ def _check_cells(name: str, fit: Fit) -> None:
         fit.read_one(text, spelling)
     except ValueError as error:
         raise InvalidInput(
-            f"column {quote(name)}, row {row}: {error}, or make the column a category in `types`"
+            f"column {quote(name)}, row {row}: {error}, list it in `missing` if it means a blank, "
+            "or make the column a category in `types`"
         ) from None
 
 

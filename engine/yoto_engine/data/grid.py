@@ -1,6 +1,5 @@
 """Finding the table in a grid of cells, as a text file or a sheet holds it: its header, and its real rows."""
 
-import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,8 +13,6 @@ from yoto_spec.errors import InvalidInput, quote
 
 #: How many rows are looked at to find the header.
 SAMPLE_ROWS = 60
-
-_VALUES = [re.compile(pattern).match for pattern in (*cells.NUMBER.values(), cells.DATE)]
 
 
 class Header(NamedTuple):
@@ -54,7 +51,7 @@ def _guess(rows: dict[int, list[str]]) -> int:
     at = next(number for number in rows if 2 * filled[number] > full)
     for number, row in rows.items():
         if number >= at and filled[number] + (not row[0]) >= full:
-            if not any(map(_is_value, row)) and any(map(_is_value, rows.get(number + 1, []))):
+            if not any(map(cells.is_value, row)) and any(map(cells.is_value, rows.get(number + 1, []))):
                 at = number if filled[number] > filled[at] else at
             break
     if example := _data_in(rows[at], [row for number, row in rows.items() if number > at]):
@@ -65,13 +62,9 @@ def _guess(rows: dict[int, list[str]]) -> int:
     return at
 
 
-def _is_value(cell: str) -> bool:
-    return any(match(cell) for match in _VALUES)
-
-
 def _data_in(header: list[str], body: list[list[str]]) -> str | None:
     """A cell which shows that a supposed header is a row like the others."""
-    values = [cell for cell in header if _is_value(cell)]
+    values = [cell for cell in header if cells.is_value(cell)]
     counting = len(values) > 2 and all(  # 0, 1, 2 or 2022, 2023, 2024 are names
         a.isdecimal() and b.isdecimal() and float(b) == float(a) + 1 for a, b in pairwise(values)
     )

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from yoto_engine.data import cells, vectors
+from yoto_engine.data import vectors
 from yoto_engine.data.chunks import Reading
 from yoto_engine.data.columns import Plan, plan_columns
-from yoto_engine.data.images import Shape
+from yoto_engine.data.images import Shape, encode_png
 from yoto_engine.data.spool import Spool
 from yoto_spec.datasets import Column, ColumnType, ReadOptions, label_key
 from yoto_spec.errors import InvalidInput, quote
@@ -25,8 +25,8 @@ class Stream(NamedTuple):
     #: The file's columns in order, under the model's names where it knows them.
     columns: list[str]
     notes: list[str]
-    #: Each is `{column: values}`, as `Predictor.prepare` takes it.
-    chunks: Iterator[dict[str, Any]]
+    #: Each column's values as a request carries them, with nulls for blanks.
+    chunks: Iterator[dict[str, pa.Array]]
 
 
 @contextmanager
@@ -35,8 +35,8 @@ def open_stream(
 ) -> Iterator[Stream]:
     """Read `source` in chunks of at most `size` rows. Any fault in it is raised before the first chunk.
 
-    The columns that `ports` name are read as their types: numbers as float64 arrays, dates as ISO text. All
-    others stay text, to be copied to the output. Pictures come with their names in a `file` column.
+    The columns that `ports` name are read as their types: numbers as float64, dates as ISO text. All others
+    stay text, to be copied to the output. Pictures are files, and come with their names in a `file` column.
     """
     with TemporaryDirectory() as scratch:
         reading = Reading(options, limits, Path(scratch), name_pictures=True)
@@ -61,7 +61,7 @@ def open_stream(
         plans |= {n: Plan(plan.column, True, frozenset({""})) for n, plan in plans.items() if n not in usual}
         names = {name: known[name].name if name in known else name for name in spool.names}
 
-        def chunks() -> Iterator[dict[str, Any]]:
+        def chunks() -> Iterator[dict[str, pa.Array]]:
             for columns in spool.read(plans):
                 for start in range(0, len(columns[spool.names[0]]), size):
                     yield {
@@ -74,14 +74,10 @@ def open_stream(
         yield Stream(spool.rows, list(names.values()), reading.notes, chunks())
 
 
-def _values(array: pa.Array, kind: ColumnType | None, shape: Shape | None) -> Any:
+def _values(array: pa.Array, kind: ColumnType | None, shape: Shape | None) -> pa.Array:
     if pa.types.is_fixed_size_binary(array.type):
-        data = bytearray().join(array.to_pylist())
-        return np.frombuffer(data, np.uint8).reshape(-1, *shape or ())
+        pixels = np.frombuffer(b"".join(array.to_pylist()), np.uint8).reshape(-1, *shape or ())
+        return pa.array(map(encode_png, pixels), pa.binary())
     if pa.types.is_dictionary(array.type):
         array = array.dictionary.take(array.indices)
-    if kind == "number":
-        return vectors.floats(array)
-    if kind == "date":
-        return [None if days is None else cells.write_date(days) for days in array.to_pylist()]
-    return array.to_pylist()
+    return vectors.write_dates(array) if kind == "date" else array

@@ -110,10 +110,13 @@ class Survey:
         self.digits_only = True
         #: Whether some digits would not survive as a number: `007`, or more of them than a float holds.
         self.coded = False
+        #: The first date like `Jan-10`.
+        self.short_date: Cell | None = None
+        self._blanks = cells.BLANKS | {word.strip(cells.PADDING).lower() for word in options.missing}
 
     def add(self, column: pa.DictionaryArray, rows: NDArray[np.int64]) -> None:
         values, codes = column.dictionary, column.indices.to_numpy()
-        blank = vectors.blanks(values)
+        blank = vectors.blanks(values, self._blanks)
         counts = np.where(blank, 0, np.bincount(codes, minlength=len(values)))
         if blank.any():
             self.blank_words.update(values.filter(blank).unique().to_pylist())
@@ -132,3 +135,5 @@ class Survey:
         texts = Texts(values, counts, codes, rows)
         self.number.add(texts)
         self.date.add(texts)
+        if self.date.good and not self.short_date:
+            self.short_date = texts.first(vectors.matches(values, cells.SHORT_DATE))

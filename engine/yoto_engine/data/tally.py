@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from hashlib import blake2b
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from yoto_engine.data import vectors
+from yoto_engine.data.hashes import hashes
 from yoto_spec.datasets import MOST_COUNTED, label_key
 
 
@@ -37,15 +38,12 @@ class Tally:
         values = values.drop_null()
         self.filled += int(counts.sum())
         numeric = pa.types.is_floating(values.type)
-        hashes = (
-            _mix((values.to_numpy() + 0.0).view(np.uint64)) if numeric else _digests(values)
-        )  # −0.0 is 0.0
+        found = hashes(values if numeric else vectors.label_keys(values))
         if len(self._hashes) == self._kept:
-            hashes = hashes[hashes < self._hashes[-1]]
-        merged = np.sort(np.concatenate([self._hashes, np.sort(hashes)]), kind="stable")
-        self._hashes = np.concatenate([merged[:1], merged[1:][merged[1:] != merged[:-1]]])[
-            : self._kept
-        ].copy()
+            found = found[found < self._hashes[-1]]
+        merged = np.sort(np.concatenate([self._hashes, np.sort(found)]), kind="stable")
+        distinct = np.concatenate([merged[:1], merged[1:][merged[1:] != merged[:-1]]])
+        self._hashes = distinct[: self._kept].copy()
         if self.distinct > MOST_COUNTED:
             self._counts = None
         if self._counts is not None:
@@ -66,18 +64,3 @@ class Tally:
         for text, label in merge_spellings(self._counts).items():
             merged[label] += self._counts[text]
         return dict(sorted(merged.items(), key=lambda item: (-item[1], label_key(item[0]))))
-
-
-def _digests(texts: pa.Array, step: int = 10_000) -> NDArray[np.uint64]:
-    data = bytearray()
-    for start in range(0, len(texts), step):
-        for text in texts[start : start + step].to_pylist():
-            data += blake2b(label_key(text).encode(), digest_size=8).digest()
-    return np.frombuffer(data, np.uint64)
-
-
-def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The finaliser of SplitMix64, which is one to one."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

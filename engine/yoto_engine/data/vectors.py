@@ -4,6 +4,7 @@ Arrow converts the plain spellings. Any other text that matches a pattern goes t
 """
 
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -15,9 +16,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from yoto_engine.data import cells
-from yoto_spec.datasets import DateOrder, Decimal
+from yoto_spec.datasets import DateOrder, Decimal, label_key
 
 Floats = NDArray[np.float64]
+
+# Arrow compiles a pattern at each call, in the time that Python takes to match this many texts.
+_FEW = 500
 
 
 def numbers(texts: pa.Array, decimal: Decimal) -> Floats:
@@ -43,12 +47,47 @@ def dates(texts: pa.Array, order: DateOrder | None) -> Floats:
             days = floats(cast.cast(pa.int64())) / cells.MICROSECONDS_PER_DAY
             if not mask(pc.starts_with(texts, "0000")).any():  # Python has no year 0
                 return days
+    if texts.null_count < len(texts) and matches(texts.drop_null(), r"^[-\d/.]{6,10} \d\d?:").all():
+        # Such moments all differ, but their days and their times of day repeat.
+        halves = pc.split_pattern(texts, " ", max_splits=1)
+        days, clocks = pc.list_element(halves, 0), pc.list_element(halves, 1)
+        times = pc.binary_join_element_wise(
+            "1970-01-01", pc.replace_substring_regex(clocks, r"^\d:", r"0\0"), "T"
+        )
+        return (
+            floats(pc.add(_microseconds(days, order), _microseconds(times, order)))
+            / cells.MICROSECONDS_PER_DAY
+        )
     return _each(texts, lambda text: cells.read_date(text, order))
+
+
+def write_dates(days: pa.Array) -> pa.Array:
+    """What `write_date` makes of each."""
+    milliseconds = np.rint(floats(days) * 86_400_000).clip(*cells.MILLISECONDS_OF_CALENDAR)
+    moments = pa.array(milliseconds, from_pandas=True).cast(pa.int64()).cast(pa.timestamp("ms"))
+    texts = pc.binary_replace_slice(moments.cast(pa.timestamp("us")).cast(pa.string()), 10, 11, "T")
+    return pc.replace_substring(pc.replace_substring(texts, "T00:00:00.000000", ""), ".000000", "")
 
 
 def blanks(texts: pa.Array, words: frozenset[str] = cells.BLANKS) -> NDArray[np.bool_]:
     """Which trimmed texts are one of the words for a missing value."""
     return mask(pc.is_in(pc.ascii_lower(texts), options=_word_set(words)))
+
+
+def label_keys(texts: pa.Array) -> pa.Array:
+    """The `label_key` of each text. For most, that is only its lower case."""
+    plain = pc.ascii_lower(texts)
+    if not (special := matches(texts, r"[^ -~]|^ | $|\.$|^-?\d+\.0+$")).any():
+        return plain
+    keys = pa.array(map(label_key, texts.filter(special).to_pylist()), texts.type)
+    return pc.replace_with_mask(plain, special, keys)
+
+
+def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    if len(texts) > _FEW:
+        return mask(pc.match_substring_regex(texts, pattern))
+    search = re.compile(pattern, re.ASCII).search
+    return np.array([text is not None and search(text) is not None for text in texts.to_pylist()], bool)
 
 
 def trim(texts: pa.Array) -> pa.Array:
@@ -68,8 +107,15 @@ def _word_set(words: frozenset[str]) -> pc.SetLookupOptions:
     return pc.SetLookupOptions(pa.array(words, pa.string()))
 
 
+def _microseconds(texts: pa.Array, order: DateOrder | None) -> pa.Array:
+    """Since 1970. It is exact for whole days, and for times on the first of them."""
+    encoded = texts.dictionary_encode()
+    found = np.rint(dates(encoded.dictionary, order) * cells.MICROSECONDS_PER_DAY)
+    return pa.array(found, from_pandas=True).cast(pa.int64(), safe=False).take(encoded.indices)
+
+
 def _matching(texts: pa.Array, pattern: str) -> pa.Array:
-    return pc.if_else(pc.match_substring_regex(texts, pattern), texts, None)
+    return pc.if_else(matches(texts, pattern), texts, None)
 
 
 def _cast(texts: pa.Array, target: pa.DataType) -> Any:

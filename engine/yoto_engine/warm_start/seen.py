@@ -1,13 +1,15 @@
 """Keeping the rows that a model has learnt from out of those that measure it, or its heir."""
 
-import marshal
 from collections.abc import Iterable, Sequence
-from functools import cache
-from itertools import chain
+from functools import cache, reduce
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from yoto_engine.data import vectors
+from yoto_engine.data.hashes import combine, hashes
 from yoto_engine.data.table import Table
 from yoto_engine.ports import Array
 from yoto_engine.rows import Rows
@@ -19,7 +21,6 @@ from yoto_spec.jobs import Split
 
 # The part that a row has played. It may play a later one's part only if its own is no earlier.
 _TRAINING, _VALIDATION, _TEST, _NONE = range(4)
-_ROWS_AT_ONCE = 512
 # Where more rows than this share are repeats, an equal row in another file is likely to be another event.
 _MOST_REPEATS = 0.1
 
@@ -105,19 +106,23 @@ class Seen:
             return np.zeros(table.rows, bool)
         if group is None:  # the third of some equal rows is the third of them in the other file too
             here, there = here + repeats, there + their_repeats
-        return np.isin(here, there[rows.index])
+        return _among(here, there[rows.index])
 
 
 def _fingerprints(table: Table, columns: Sequence[int]) -> tuple[Array, Array]:
     """A hash of each row, and how many equal rows come before it."""
+    parts = []
     with pq.ParquetFile(table.path, pre_buffer=False) as file:
-        rows = chain.from_iterable(
-            zip(*(batch.column(at).to_pylist() for at in columns), strict=True)
-            for batch in file.iter_batches(_ROWS_AT_ONCE, use_threads=False)
-        )
-        # Python hashes −1 and −2 alike. This version of marshal gives equal values equal bytes.
-        hashes = np.fromiter((hash(marshal.dumps(row, 2)) for row in rows), np.int64, table.rows)
-    order = np.argsort(hashes, kind="stable")
-    repeats = np.empty_like(hashes)
-    repeats[order] = np.arange(table.rows) - np.searchsorted(hashes[order], hashes[order])
-    return hashes, repeats
+        for group in range(file.num_row_groups):
+            read = file.reader.read_row_group(group, use_threads=False)
+            parts.append(reduce(combine, (hashes(read.column(at).combine_chunks()) for at in columns)))
+    found = np.concatenate(parts)
+    ordered, repeats = np.sort(found), np.zeros(table.rows, np.uint64)
+    equal = np.flatnonzero(_among(found, ordered[1:][ordered[1:] == ordered[:-1]]))
+    equal = equal[np.argsort(found[equal], kind="stable")]
+    repeats[equal] = np.arange(len(equal)) - np.searchsorted(found[equal], found[equal])
+    return found, repeats
+
+
+def _among(values: Array, others: Array) -> Array:
+    return vectors.mask(pc.is_in(values, pa.array(others)))

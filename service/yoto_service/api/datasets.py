@@ -18,7 +18,12 @@ from yoto_spec.schema import Page, parse
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
-_JSON_FIELDS = {"types": '{"zip": "category"}', "columns": '["age", "income"]', "not_missing": '["NA"]'}
+_JSON_FIELDS = {
+    "types": '{"zip": "category"}',
+    "columns": '["age", "income"]',
+    "missing": '["-"]',
+    "not_missing": '["NA"]',
+}
 _FIELDS = {
     "name": {"type": "string"},
     **ReadOptions.model_json_schema()["properties"],

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from yoto_engine.data import cells, vectors
+from yoto_engine.data.hashes import hashes
 from yoto_spec.datasets import label_key
 
 JANUARY_31 = (date(2024, 1, 31) - date(1970, 1, 1)).days
@@ -60,7 +61,8 @@ def test_spellings_of_a_date():
     ]
     days += ["Wed, 31 Jan 2024", "20240131", date(2024, 1, 31), np.datetime64("2024-01-31")]
     assert {cells.read_date(day, None) for day in days} == {JANUARY_31}
-    assert {cells.read_date(month, None) for month in ("2024-01", "01/2024", "Jan 2024")} == {JANUARY_31 - 30}
+    months = ["2024-01", "01/2024", "Jan 2024", "Jan-2024", "Jan-24"]
+    assert {cells.read_date(month, None) for month in months} == {JANUARY_31 - 30}
     times = ["2024-01-31T18:00:00Z", "2024-01-31 19:30+01:30", "1/31/2024 6:00 PM", datetime(2024, 1, 31, 18)]
     assert {cells.read_date(time, None) for time in times} == {JANUARY_31 + 0.75}
 
@@ -81,6 +83,18 @@ def test_a_written_date_reads_back(moment):
     assert datetime.fromisoformat(cells.write_date(days)) == moment
 
 
+@given(st.lists(st.floats(-1e6, 4e6) | st.integers(-(10**6), 4 * 10**6).map(float)))
+def test_columns_and_requests_write_dates_alike(days):
+    written = vectors.write_dates(pa.array([*days, None], pa.float64()))
+    assert written.to_pylist() == [*map(cells.write_date, days), None]
+
+
+@given(st.datetimes(datetime(1000, 1, 1)))
+def test_the_quick_way_to_read_a_date_gives_the_same_bits(moment):
+    text = moment.isoformat(timespec="seconds")
+    assert cells.read_date(text) == cells.read_date(f"{text}Z")
+
+
 def alone(read, text, spelling):
     try:
         return read(text, spelling)
@@ -89,10 +103,13 @@ def alone(read, text, spelling):
 
 
 def assert_same(read_all, read_one, texts, spelling):
-    """As one column, and as columns of one cell, which Arrow converts without help more often."""
+    """As a short column, a long one, and columns of one cell, which Arrow converts without help more."""
     texts = [text.strip(cells.PADDING) for text in texts]
     expected = [alone(read_one, text, spelling) for text in texts]
     np.testing.assert_array_equal(read_all(pa.array(texts, pa.string()), spelling), expected)
+    np.testing.assert_array_equal(
+        read_all(pa.array(texts * 501, pa.string())[:501], spelling), (expected * 501)[:501]
+    )
     np.testing.assert_array_equal([read_all(pa.array([text]), spelling)[0] for text in texts], expected)
 
 
@@ -104,6 +121,9 @@ FORMATS = [
     "%d/%m/%y",
     "%m/%d/%Y %I:%M %p",
     "%d %B %Y",
+    "%d.%m.%Y %H:%M:%S",
+    "%m/%d/%y %-H:%M",
+    "%b-%y",
 ]
 DATES = st.builds(datetime.strftime, st.datetimes(), st.sampled_from(FORMATS)) | st.from_regex(
     r"\A[012][09][0-9]{2}-[01][0-9]-[0-3][0-9]"
@@ -125,6 +145,19 @@ def test_columns_and_requests_read_dates_alike(texts, order):
 def test_columns_and_requests_find_the_same_blanks(texts):
     found = vectors.blanks(vectors.trim(pa.array(texts, pa.string())))
     assert found.tolist() == [cells.is_blank(text) for text in texts]
+
+
+@given(st.lists(st.text("aZß .-07\t\x1f٣", max_size=5), min_size=1), st.sampled_from([1, 501]))
+def test_columns_and_requests_give_labels_the_same_keys(texts, times):
+    keys = vectors.label_keys(pa.array(texts * times))
+    assert keys[: len(texts)].to_pylist() == list(map(label_key, texts))
+
+
+@given(st.lists(st.text("ab\0", max_size=20).map(str.encode), min_size=1))
+def test_only_equal_values_have_equal_hashes(values):
+    together = hashes(pa.array([b"cut off", *values])[1:]).tolist()
+    assert together == [hashes(pa.array([value]))[0] for value in values]
+    assert len(set(together)) == len(set(values))
 
 
 def test_which_labels_are_the_same():

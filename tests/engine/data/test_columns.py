@@ -63,6 +63,48 @@ def test_when_a_word_for_missing_is_a_value(read, cells, number, options, missin
     assert (table.labels("word")[0] == -1).sum() == missing
 
 
+@pytest.mark.parametrize("word", ["-", "Unknown"])
+def test_other_words_for_a_blank_are_named_by_an_option(read, values, word):
+    text = csv(
+        n=[1.5, word, 2, 3], day=[word, "2024-01-31", "2024-02-01", "2024-02-02"], job=["cook", word] * 2
+    )
+    with pytest.raises(InvalidInput, match=f"'n', row 3: '{word}' is not a number.*`missing`"):
+        read(text)
+    found = values(text, missing=["-", "unknown"])
+    assert (found["n"], found["day"][:2], found["job"][1]) == ([1.5, None, 2, 3], [None, "2024-01-31"], word)
+    with pytest.raises(InvalidInput, match="'-999' would be taken for a value"):
+        read(text, missing=["-999"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["Jan-2010", "Feb-2010"], {}, ["2010-01-01", "2010-02-01"]),
+        (["Dec-99", "Jan-10"], {}, ["1999-12-01", "2010-01-01"]),
+        (["Jan-10", "Feb-10"], {"types": {"when": "date"}}, ["2010-01-01", "2010-02-01"]),
+        (["10-Jan", "11-Jan"], {"types": {"when": "category"}}, ["10-Jan", "11-Jan"]),
+        (["10-Jan", "15-19"], {}, ["10-Jan", "15-19"]),
+    ],
+)
+def test_dates_that_a_spreadsheet_shortened(values, cells, options, expected):
+    assert values(csv(when=cells), **options) == {"when": expected}
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "cause"),
+    [
+        (["Jan-10", "Feb-10"], {}, "row 2: 'Jan-10' may end in a year or in a day"),
+        (["1999-01-09", "Jan-10"], {}, "row 3: 'Jan-10' may end in a year or in a day"),
+        (["10-Jan", "11-Jan"], {}, "dates without a year, such as '10-Jan'"),
+        (["Jan-9", "Jan-10"], {}, "dates without a year, such as 'Jan-9'"),
+        (["10-Jan", "11-Jan"], {"types": {"when": "date"}}, "row 2: '10-Jan' has no year"),
+    ],
+)
+def test_shortened_dates_that_cannot_be_told(read, cells, options, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        read(csv(when=cells), **options)
+
+
 def test_spellings_of_a_label_are_one_category_in_any_row_order(read):
     cells = ["male", " Male", "Male ", "FEMALE", "?", "female", "female"]
     for order in (1, -1):

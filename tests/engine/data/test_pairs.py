@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from yoto_engine.data.images import encode_png
@@ -80,4 +81,4 @@ def test_loose_pictures_go_to_a_models_one_picture_input(tmp_path):
     (tmp_path / "a.png").write_bytes(A)
     ports = [Port(name="noisy", type="image", shape=(0, 0, 3))]
     with open_stream(tmp_path, ports, options=ReadOptions(), limits=Limits()) as stream:
-        assert list(stream.chunks) == [{"noisy": [A], "file": ["a.png"]}]
+        assert [pa.table(chunk).to_pydict() for chunk in stream.chunks] == [{"noisy": [A], "file": ["a.png"]}]

@@ -66,6 +66,7 @@ function options() {
     field("Header row", h("input", { name: "header_row", type: "number", min: 1 })),
     field("Column types", text("types", '{"zip": "category"}')),
     field("Names, if no header", text("columns", '["age", "job"]')),
+    field("More words for a blank", text("missing", '["-", "unknown"]')),
     field("Words that are not blanks", text("not_missing", '["NA"]')),
   ];
 }
