@@ -75,11 +75,13 @@ def measure_front(
     ]
     merged = [own | measured for own, measured in zip(losses, metrics, strict=True)]
     curves = {name: [point[name] for point in merged if name in point] for each in merged for name in each}
+    # Rows that leave a metric without a value, as those with no positives do recall, may hide a trade-off.
+    is_measured = curves.keys() >= {*scores.losses, *scores.metrics}
     return Front(
         points=points,
         rows=rows,
         hypervolume=_hypervolume(table) if comparable else None,
-        single_point=all(map(_is_flat, curves.values())),
+        single_point=is_measured and all(map(_is_flat, curves.values())),
         chances={name: _chances(curve) for name, curve in curves.items()},
     )
 

@@ -113,3 +113,12 @@ def test_terms_that_do_not_conflict(slope, single):
     front = measured(0, task=Agreeing(3))
     assert front.single_point == single
     assert [point.dominated for point in front.points] == [False, not single, not single]
+
+
+def test_rows_without_positives_cannot_show_that_a_front_is_one_point():
+    class NoPositives(Threshold):
+        def scores(self, batch, weights):
+            losses, nobody = dict.fromkeys(["cut", "passed"], mean(batch["score"] + 5)), 0 * batch["score"]
+            return Scores(losses, {"recall": share(nobody, nobody)})
+
+    assert not measured(0, task=NoPositives(3)).single_point
