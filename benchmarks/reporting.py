@@ -5,13 +5,24 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 
-def arguments(description: str | None, **numbers: int) -> argparse.Namespace:
+def command_line(description: str | None, **numbers: int) -> argparse.ArgumentParser:
     """The folder of public data sets, and an option for each of `numbers`."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder of public data sets")
     for name, default in numbers.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=int, default=default)
-    return parser.parse_args()
+    return parser
+
+
+def arguments(description: str | None, **numbers: int) -> argparse.Namespace:
+    return command_line(description, **numbers).parse_args()
+
+
+def verdict(ratio: float, target: float | None) -> str:
+    """What to say of being `ratio` times as fast as something else."""
+    if target and ratio >= target:
+        return "met"
+    return ", ".join(["**missed**"] * bool(target) + ["**slower**"] * bool(ratio < 1))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

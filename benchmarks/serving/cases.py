@@ -1,0 +1,57 @@
+"""What can be measured: a server at its settings, called in one way."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.serving import our_clients, peer_clients
+from benchmarks.serving.load import Client
+from benchmarks.serving.servers import Server
+
+INTERFACES: dict[str, Client] = {
+    "unary gRPC": our_clients.unary,
+    "stream": our_clients.stream,
+    "JSON REST": our_clients.json_rest,
+    "binary REST": our_clients.binary_rest,
+    "Open Inference gRPC": our_clients.oip_grpc,
+    "AsyncInferenceClient": our_clients.python,
+}
+#: Each way of calling a peer: the program, and the client.
+PEERS: dict[str, tuple[str, Client]] = {
+    "mosec": ("mosec", peer_clients.mosec),
+    "mosec by aiohttp": ("mosec", peer_clients.mosec_by_aiohttp),
+    "mosec by httpx": ("mosec", peer_clients.mosec_by_httpx),
+    "MLServer gRPC": ("mlserver", peer_clients.mlserver_grpc),
+    "MLServer REST": ("mlserver", peer_clients.mlserver_rest),
+    "LitServe": ("litserve", peer_clients.litserve),
+}
+RUNTIMES = {"torch": "torch", "onnx": "ONNX Runtime"}
+
+#: The best that `benchmarks.serving.tuning` found on one core, for 128 callers.
+BEST: dict[str, dict[str, Any]] = {
+    "mosec": {"batch": 64, "wait_ms": 5, "workers": 1},
+    "mlserver": {"batch": 64, "wait_ms": 5, "workers": 0},
+    "litserve": {"batch": 64, "wait_ms": 5, "workers": 1, "fast_queue": True},
+}
+UNBATCHED = {"batch": 1, "wait_ms": 0}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    server: Server
+    client: Client
+    #: See `Workload.chosen_by`.
+    chosen_by: str = "mixed"
+
+
+def ours(model: str, interface: str) -> Case:
+    return Case(f"yoto, {interface}", Server("yoto", model, {}), INTERFACES[interface])
+
+
+def peer(model: str, name: str, runtime: str = "torch", **settings: Any) -> Case:
+    program, client = PEERS[name]
+    server = Server(program, model, {"runtime": runtime} | BEST[program] | settings)
+    return Case(f"{name} on {RUNTIMES[runtime]}", server, client)
+
+
+ECHO = Case("grpcio echo", Server("echo", "table", {}), peer_clients.echo)
