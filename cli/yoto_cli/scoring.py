@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,15 +65,20 @@ class Scorer:
         with (
             open_sheet(output, self._ports, choice.grid) as sheet,
             progress_bar() as bar,
+            ThreadPoolExecutor(1) as writer,  # one chunk is written while the server works on the next
         ):
             task = bar.add_task("reading", total=None, detail="")
             with open_stream(source, inputs, options=options, limits=Limits(), size=size) as stream:
+                rows, written = 0, writer.submit(lambda: None)
                 for chunk in stream.chunks:
-                    for part, reply in self._answers(chunk, choice, sheet.rows):
-                        sheet.add(part, reply.points)
+                    for part, reply in self._answers(chunk, choice, rows):
+                        written.result()
+                        written = writer.submit(sheet.add, part, reply.points)
                         self._blanks.update(reply.blanks)
                         self._unseen.update(reply.unseen)
-                    bar.update(task, description="scoring", total=stream.rows, completed=sheet.rows)
+                    rows += len(chunk[inputs[0].name])
+                    bar.update(task, description="scoring", total=stream.rows, completed=rows)
+                written.result()
         for note in stream.notes:
             remark(f"note: {note}")
         for what, counts in (("blank values", self._blanks), ("categories new to the model", self._unseen)):

@@ -54,9 +54,12 @@ class Rows:
 
     def inputs(self, ports: Sequence[Port]) -> dict[str, Array]:
         """The arrays that a network with these input ports takes."""
-        columns = [self.read(port) for port in ports if is_column(port)]
+        columns = list(filter(is_column, ports))
+        matrix = np.empty((len(self), len(columns)))
+        for at, port in enumerate(columns):
+            matrix[:, at] = self.read(port)
         others = {port.name: self.read(port) for port in ports if not is_column(port)}
-        return {COLUMNS: np.stack(columns, axis=1), **others} if columns else others
+        return {COLUMNS: matrix, **others} if columns else others
 
 
 def check_type(column: Column, wanted: str, field: str) -> None:

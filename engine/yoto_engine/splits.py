@@ -47,7 +47,8 @@ def split_rows(
     # before them.
     places = _places(split, rows, strata, max(shares.values()), np.random.default_rng(seed))
     edges = _edges(places, shares["validation"], shares["test"], least=1 if split.column else 2)
-    indices = (np.flatnonzero(np.digitize(places, edges) == part) for part in range(3))
+    passed = sum(places >= edge for edge in edges)
+    indices = (np.flatnonzero(passed == part) for part in range(3))
     parts = dict(zip(("training", *_SHARES), map(rows.__getitem__, indices), strict=True))
     parts |= {part: Rows.all(table) for part, table in others.items()}
     for part, chosen in parts.items():

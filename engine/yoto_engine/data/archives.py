@@ -9,8 +9,8 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path, PurePosixPath
+from sys import intern
 from tempfile import NamedTemporaryFile
 from typing import IO, Any, NamedTuple
 from unicodedata import normalize
@@ -26,17 +26,41 @@ _COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
 
 
 class Member(NamedTuple):
-    name: PurePosixPath
+    """An archive may have a million, so each is kept small."""
+
+    parts: tuple[str, ...]
     size: int
-    open: Callable[[], Any]
+    #: What opens it, and the entry that this takes.
+    opener: Callable[[Any], Any]
+    entry: object
     #: False for a link or a device, which is never opened.
     regular: bool = True
 
+    @property
+    def name(self) -> PurePosixPath:
+        return PurePosixPath(*self.parts)
 
-def member_name(written: str) -> PurePosixPath:
-    """A name as any system would have written it."""
-    text = written.encode(errors="replace").decode()
-    return PurePosixPath(normalize("NFC", text).replace("\\", "/").lstrip("/"))
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.parts)
+
+    def open(self) -> Any:
+        return self.opener(self.entry)
+
+
+def parts_of(written: str) -> tuple[str, ...]:
+    """The folders and the file in a name, as any system would have written it."""
+    text = normalize("NFC", written.encode(errors="replace").decode())
+    return tuple(intern(part) for part in text.replace("\\", "/").split("/") if part not in ("", "."))
+
+
+def suffix_of(parts: tuple[str, ...]) -> str:
+    stem, dot, ending = (parts[-1] if parts else "").rpartition(".")
+    return (dot + ending).lower() if stem else ""
+
+
+def open_file(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 @contextmanager
@@ -47,7 +71,7 @@ def open_members(path: Path, reading: Reading) -> Iterator[list[Member]]:
         reading.limits.check(
             "max_unpacked_bytes", sum(m.size for m in members), "the unpacked size of the files"
         )
-        yield sorted(members, key=lambda member: member.name.parts)
+        yield sorted(members, key=lambda member: member.parts)
 
 
 def head(path: Path) -> bytes:
@@ -92,10 +116,8 @@ def _folder(root: Path) -> Iterator[list[Member]]:
         for path in (Path(folder, name) for name in subfolders + files):
             status = path.lstat()
             if not stat.S_ISDIR(status.st_mode):
-                name = member_name(path.relative_to(root).as_posix())
-                members.append(
-                    Member(name, status.st_size, partial(path.open, "rb"), stat.S_ISREG(status.st_mode))
-                )
+                parts = parts_of(path.relative_to(root).as_posix())
+                members.append(Member(parts, status.st_size, open_file, path, stat.S_ISREG(status.st_mode)))
     yield members
 
 
@@ -103,7 +125,7 @@ def _folder(root: Path) -> Iterator[list[Member]]:
 def _tar(path: Path) -> Iterator[list[Member]]:
     with tarfile.open(path, "r:") as archive:
         yield [
-            Member(member_name(entry.name), entry.size, partial(archive.extractfile, entry), entry.isreg())
+            Member(parts_of(entry.name), entry.size, archive.extractfile, entry, entry.isreg())
             for entry in archive
             if not entry.isdir()
         ]
@@ -112,7 +134,7 @@ def _tar(path: Path) -> Iterator[list[Member]]:
 @contextmanager
 def _zip(path: Path) -> Iterator[list[Member]]:
     with zipfile.ZipFile(path) as archive:
-        members = []
+        members, opener = [], archive.open
         for entry in archive.infolist():
             # Python bounds what it unpacks at a time for deflate alone.
             if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -120,12 +142,10 @@ def _zip(path: Path) -> Iterator[list[Member]]:
                     "the zip has a password or unusual compression; zip it again with the defaults"
                 )
             name = entry.filename
-            if not entry.flag_bits & 0x800:  # a Mac writes UTF-8 without saying so
+            if not (entry.flag_bits & 0x800 or name.isascii()):  # a Mac writes UTF-8 without saying so
                 with suppress(UnicodeError):
                     name = name.encode("cp437").decode()
             if not name.endswith("/"):
                 regular = not stat.S_ISLNK(entry.external_attr >> 16)
-                members.append(
-                    Member(member_name(name), entry.file_size, partial(archive.open, entry), regular)
-                )
+                members.append(Member(parts_of(name), entry.file_size, opener, entry, regular))
         yield members

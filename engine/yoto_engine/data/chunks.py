@@ -21,6 +21,11 @@ PICTURE_CHUNK_BYTES = MIB
 CELL_BYTES = 16
 
 
+def chunk_bytes(columns: int) -> int:
+    """Each column of a chunk has a fixed cost, so a wide table comes in larger chunks."""
+    return min(max(columns * 2**13, CHUNK_BYTES), 2 * CHUNK_BYTES)
+
+
 class Chunk(NamedTuple):
     #: The number that the user's own program shows beside each row.
     rows: NDArray[np.int64]
@@ -89,7 +94,7 @@ def gather(rows: Iterable[Row], names: list[str]) -> Iterator[Chunk]:
     for row in rows:
         held.append(row)
         size += len("".join(row[1])) + CELL_BYTES * len(names)
-        if size > CHUNK_BYTES:
+        if size > chunk_bytes(len(names)):
             yield _chunk(held, names)
             held, size = [], 0
     if held:

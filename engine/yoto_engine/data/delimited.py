@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from yoto_engine.data.cells import PADDING
-from yoto_engine.data.chunks import CHUNK_BYTES, Chunk, Reading, Row, gather
+from yoto_engine.data.chunks import CHUNK_BYTES, Chunk, Reading, Row, chunk_bytes, gather
 from yoto_engine.data.grid import SAMPLE_ROWS, Header, find_header, real_rows
 from yoto_spec.errors import InvalidInput, quote
 
@@ -170,7 +170,7 @@ def _regular_tables(path: Path, reading: Reading, separator: str, header: Header
                     if b"\n" in data or b"\r" in data or (b'"' in data and b' "' in data):
                         raise _Irregular
                 held.append(batch)
-                if (size := size + batch.get_total_buffer_size()) > CHUNK_BYTES:
+                if (size := size + batch.get_total_buffer_size()) > chunk_bytes(len(names)):
                     yield pa.Table.from_batches(held)
                     held, size = [], 0
     except (pa.ArrowInvalid, UnicodeError):

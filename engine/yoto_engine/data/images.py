@@ -1,10 +1,12 @@
 """How one picture is read, in training and in serving: upright, 8 bits, grey or RGB, over white."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from yoto_spec.errors import InvalidInput, TooLarge
 from yoto_spec.limits import Limits
@@ -32,15 +34,34 @@ SUFFIXES = {
 
 def decode(data: bytes, shape: Shape | None, limits: Limits) -> Pixels:
     """An encoded picture as `[height, width, channels]`, at its own size if `shape` is None."""
+    with _opened(data, limits) as image:
+        if shape:  # a JPEG decodes several times faster at a fraction of its size
+            image.draft(None, (2 * max(shape[:2]),) * 2)
+        ImageOps.exif_transpose(image, in_place=True)
+        return _fit(_flatten(image), shape)
+
+
+def shape_of(data: bytes, limits: Limits) -> Shape:
+    """The shape that `decode` would give. It refuses the same files, at less cost."""
+    with _opened(data, limits) as image:
+        width, height = image.size
+        is_reduced = image.draft(None, (1, 1)) is not None
+        if is_reduced and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+            width, height = height, width
+        ImageOps.exif_transpose(image, in_place=True)
+        if not is_reduced:
+            width, height = image.size
+        return height, width, len(_flatten(image).getbands())
+
+
+@contextmanager
+def _opened(data: bytes, limits: Limits) -> Iterator[Image.Image]:
     # Pillow's own limit guards what it allocates while opening a file; it only must not be below ours.
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or 0, limits.max_pixels)
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
             limits.check("max_pixels", image.width * image.height, "the number of pixels in the image")
-            if shape:  # a JPEG decodes several times faster at a fraction of its size
-                image.draft(None, (2 * max(shape[:2]),) * 2)
-            ImageOps.exif_transpose(image, in_place=True)
-            return _fit(_flatten(image), shape)
+            yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise TooLarge(
             f"the image has over {limits.max_pixels:,} pixels; make it smaller or raise YOTO_MAX_PIXELS"

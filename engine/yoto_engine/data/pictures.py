@@ -1,6 +1,6 @@
 """Picture files as a table: alone, labelled or paired by their folders, or named by a table."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from yoto_engine.data import images
-from yoto_engine.data.archives import Member, member_name
+from yoto_engine.data.archives import Member, parts_of, suffix_of
 from yoto_engine.data.cells import PADDING
 from yoto_engine.data.chunks import PICTURE_CHUNK_BYTES, Chunk, Reading
 from yoto_spec.datasets import label_key
@@ -26,13 +26,17 @@ def read_pictures(pictures: list[Member], reading: Reading) -> Iterator[Chunk]:
     if len(asked := _asked(reading)) > 1:
         paired = _pair_folders(pictures, asked, reading)
         return _with_pictures(Chunk(np.arange(len(next(iter(paired.values())))) + 1, {}), paired, reading)
-    folders = [[part for part in p.name.parent.parts if part.lower() not in SPLITS] for p in pictures]
-    distinct = sorted(set(map(tuple, folders)))
+    folders = {
+        folder: tuple(part for part in folder if part.lower() not in SPLITS)
+        for folder in {picture.parts[:-1] for picture in pictures}
+    }
+    distinct = sorted(set(folders.values()))
     start = _shared(distinct)
     end = _shared([parts[start:][::-1] for parts in distinct])
     columns = {}
     if len(distinct) > 1:
-        labels = ["/".join(parts[start : len(parts) - end]) for parts in folders]
+        named = {folder: "/".join(parts[start : len(parts) - end]) for folder, parts in folders.items()}
+        labels = [named[picture.parts[:-1]] for picture in pictures]
         columns["label"] = pa.array(labels)
         reading.types["label"] = "category"
         _note_likely_pairs(pictures, labels, reading)
@@ -50,6 +54,8 @@ def _shared(paths: list[tuple[str, ...]]) -> int:
 
 def _note_likely_pairs(pictures: list[Member], labels: list[str], reading: Reading) -> None:
     """Classes with numbered files look just the same, so only the user can tell."""
+    if len(set(Counter(labels).values())) > 1:
+        return
     stems = defaultdict(set)
     for picture, label in zip(pictures, labels, strict=True):
         stems[label].add(picture.name.stem)
@@ -75,7 +81,7 @@ def _pair_folders(pictures: list[Member], folders: list[str], reading: Reading) 
     keys = {key: picture for own in found.values() for key, picture in own.items()}
     for folder in folders:
         if not (own := found[label_key(folder)]):
-            known = sorted({part for picture in pictures for part in picture.name.parent.parts})
+            known = sorted({part for picture in pictures for part in picture.parts[:-1]})
             raise InvalidInput(
                 f"types: no folder of pictures is called {quote(folder)}; {suggest(folder, known)}"
             )
@@ -100,7 +106,7 @@ class _Index:
                     self._by_ending["/".join(name.parts[depth:]).casefold()].append(picture)
 
     def find(self, cell: str) -> list[Member]:
-        parts = member_name(cell.strip(PADDING)).parts  # the table may hold paths of another machine
+        parts = parts_of(cell.strip(PADDING))  # the table may hold paths of another machine
         keys = ("/".join(parts[depth:]).casefold() for depth in range(len(parts))[-32:])
         return next((self._by_ending[key] for key in keys if key in self._by_ending), [])
 
@@ -124,7 +130,7 @@ def join_pictures(pictures: list[Member], table: Chunk, reading: Reading) -> Ite
     if not (columns := _naming_columns(table, index, reading)):
         return None
     named = [index.named_by(table, column) for column in columns]
-    if unused := len(pictures) - len({picture.name for column in named for picture in column}):
+    if unused := len(pictures) - len({picture.parts for column in named for picture in column}):
         which = " or ".join(map(quote, columns))
         reading.notes.append(f"skipped {unused} picture(s) that column {which} does not name")
     others = {name: array for name, array in table.columns.items() if name not in columns}
@@ -142,11 +148,9 @@ def _naming_columns(table: Chunk, index: _Index, reading: Reading) -> list[str]:
     for name, array in table.columns.items():
         found = [(cell, named) for cell in array[:rows].to_pylist() if (named := index.find(cell))]
         # Whole file names count before bare stems, which a label or a counter can match by chance.
-        whole = [
-            (cell, named) for cell, named in found if member_name(cell).suffix.lower() in images.SUFFIXES
-        ]
+        whole = [(cell, named) for cell, named in found if suffix_of(parts_of(cell)) in images.SUFFIXES]
         scores[name] = len(dict(whole)), len(dict(found))
-        if 2 * len(sure := tuple(named[0].name for _, named in whole if len(named) == 1)) > rows:
+        if 2 * len(sure := tuple(named[0].parts for _, named in whole if len(named) == 1)) > rows:
             plain.setdefault(sure, name)  # a path and a file name of the same pictures are one column
     if len(plain) > 1:
         return list(plain.values())
@@ -155,17 +159,16 @@ def _naming_columns(table: Chunk, index: _Index, reading: Reading) -> list[str]:
 
 
 def _with_pictures(table: Chunk, pictures: Columns, reading: Reading) -> Iterator[Chunk]:
-    columns, rows = dict(table.columns), list(zip(*pictures.values(), strict=True))
+    columns, rows = dict(table.columns), len(table.rows)
     if reading.name_pictures:
-        columns.setdefault("file", pa.array([str(row[0].name) for row in rows]))
-    total = sum(picture.size for row in rows for picture in row)
+        columns.setdefault("file", pa.array("/".join(each.parts) for each in next(iter(pictures.values()))))
+    total = sum(picture.size for column in pictures.values() for picture in column)
     reading.limits.check("max_unpacked_bytes", total, "the size of the pictures")
-    shapes, held, size = [], [], 0
-    for end, row in enumerate(rows, 1):
-        files, own_shapes = zip(*(_read(picture, reading) for picture in row), strict=True)
+    shapes, held, size = np.empty((rows, len(pictures), 3), np.int32), [], 0
+    for end, row in enumerate(zip(*pictures.values(), strict=True), 1):
+        files, shapes[end - 1] = zip(*(_read(picture, reading) for picture in row), strict=True)
         held.append(files)
-        shapes.append(own_shapes)
-        if (size := size + sum(map(len, files))) > PICTURE_CHUNK_BYTES or end == len(rows):
+        if (size := size + sum(map(len, files))) > PICTURE_CHUNK_BYTES or end == rows:
             part = slice(end - len(held), end)
             read = {
                 name: pa.array([each[at] for each in held], pa.binary()) for at, name in enumerate(pictures)
@@ -174,7 +177,7 @@ def _with_pictures(table: Chunk, pictures: Columns, reading: Reading) -> Iterato
             held, size = [], 0
     ranked = np.sort(shapes, axis=0).transpose(1, 2, 0).tolist()
     for name, (heights, widths, channels) in zip(pictures, ranked, strict=True):
-        reading.image_shapes[name] = heights[len(rows) // 2], widths[len(rows) // 2], channels[-1]
+        reading.image_shapes[name] = heights[rows // 2], widths[rows // 2], channels[-1]
 
 
 def _read(picture: Member, reading: Reading) -> tuple[bytes, tuple[int, ...]]:
@@ -185,6 +188,6 @@ def _read(picture: Member, reading: Reading) -> tuple[bytes, tuple[int, ...]]:
         reading.limits.check("max_pixels", fewest, "going by its size, the pixel count")
         with picture.open() as file:
             data = bytes(file.read())
-        return data, images.decode(data, None, reading.limits).shape
+        return data, images.shape_of(data, reading.limits)
     except InvalidInput as error:
         raise type(error)(f"{quote(str(picture.name), 200)}: {error}") from None

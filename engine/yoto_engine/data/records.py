@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from yoto_engine.data.cells import PADDING
-from yoto_engine.data.chunks import CELL_BYTES, CHUNK_BYTES, Chunk, Reading, Row, gather
+from yoto_engine.data.chunks import CELL_BYTES, CHUNK_BYTES, Chunk, Reading, Row, chunk_bytes, gather
 from yoto_engine.data.delimited import lines
 from yoto_spec.datasets import label_key
 from yoto_spec.errors import InvalidInput, quote
@@ -82,7 +82,10 @@ def read_parquet(path: Path, reading: Reading) -> Iterator[Chunk]:
             f"left out column {quote(names[at])}, which holds {quote(str(schema.types[at]))}"
         )
     step = max(
-        1, CHUNK_BYTES * metadata.num_rows // max(1, size + CELL_BYTES * metadata.num_rows * len(names))
+        1,
+        chunk_bytes(len(names))
+        * metadata.num_rows
+        // max(1, size + CELL_BYTES * metadata.num_rows * len(names)),
     )
     done = unpacked = 0
     # Strings stay in their dictionaries until their size is known: one long value may fill every row.

@@ -7,14 +7,23 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from yoto_engine.data import images
-from yoto_engine.data.archives import Member, copy_out, decompress, head, is_tar, member_name, open_members
+from yoto_engine.data.archives import (
+    Member,
+    copy_out,
+    decompress,
+    head,
+    is_tar,
+    open_file,
+    open_members,
+    parts_of,
+    suffix_of,
+)
 from yoto_engine.data.arrays import read_arrays
 from yoto_engine.data.chunks import Chunk, Reading
 from yoto_engine.data.delimited import read_delimited
@@ -43,8 +52,8 @@ def read_source(path: Path, filename: str, reading: Reading) -> Generator[Chunk,
     try:
         if path.is_dir():
             yield from _read_collection(path, reading)
-        elif member_name(filename).suffix.lower() in images.SUFFIXES:
-            picture = Member(member_name(Path(filename).name), path.stat().st_size, partial(path.open, "rb"))
+        elif suffix_of(parts_of(filename)) in images.SUFFIXES:
+            picture = Member(parts_of(filename)[-1:], path.stat().st_size, open_file, path)
             yield from read_pictures([picture], reading)
         else:
             yield from _read_file(path, reading, nested=False)
@@ -76,31 +85,34 @@ def _read_file(path: Path, reading: Reading, nested: bool) -> Iterator[Chunk]:
 
 def _read_collection(path: Path, reading: Reading, nested: bool = False) -> Iterator[Chunk]:
     with open_members(path, reading) as members:
-        files = [m for m in members if m.regular and not any(map(_is_hidden, m.name.parts))]
-        if not path.is_dir() and any(str(m.name) == "xl/workbook.xml" for m in files):
+        files = [m for m in members if m.regular and not any(map(_is_hidden, m.parts))]
+        if not path.is_dir() and any(m.parts == ("xl", "workbook.xml") for m in files):
             yield from read_workbook(path, reading)
         elif nested:
             raise InvalidInput("the archive holds another archive; unpack that one")
-        elif files and all(m.name.suffix == ".npy" for m in files):
+        elif files and all(m.suffix == ".npy" for m in files):
             yield from read_arrays(files, reading)
         else:
             yield from _read_files(files, members, reading)
 
 
 def _read_files(files: list[Member], members: list[Member], reading: Reading) -> Iterator[Chunk]:
-    pictures = [m for m in files if m.name.suffix.lower() in images.SUFFIXES]
-    tables = [m for m in files if TABLE_SUFFIXES & {suffix.lower() for suffix in m.name.suffixes[-2:]}]
+    pictures = [m for m in files if m.suffix in images.SUFFIXES]
+    others = (m for m in files if m.suffix not in images.SUFFIXES)
+    tables = [m for m in others if TABLE_SUFFIXES & {suffix.lower() for suffix in m.name.suffixes[-2:]}]
     if not pictures and len(tables) != 1:
         raise InvalidInput(f"found no pictures and {len(tables)} tables; give pictures, one table, or both")
-    joins = {table.name: join for table in tables if pictures and (join := _join(pictures, table, reading))}
+    joins = {table.parts: join for table in tables if pictures and (join := _join(pictures, table, reading))}
     if len(joins) > 1:
-        raise InvalidInput(f"several tables name the pictures: {quote(list(map(str, joins)), 200)}; keep one")
+        raise InvalidInput(
+            f"several tables name the pictures: {quote(list(map('/'.join, joins)), 200)}; keep one"
+        )
     if joins:
         chunks = next(iter(joins.values()))
     else:
         chunks = read_pictures(pictures, reading) if pictures else _read_table(tables[0], reading)
-    used = {m.name for m in pictures or tables} | set(joins)
-    if stray := [m.name for m in members if m.name not in used]:
+    used = {m.parts for m in pictures or tables} | set(joins)
+    if stray := [m.name for m in members if m.parts not in used]:
         reading.notes.append(f"skipped {len(stray)} other file(s), such as {quote(str(stray[0]))}")
     yield from chunks
 

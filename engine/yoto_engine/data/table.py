@@ -26,6 +26,7 @@ class Table:
         self.path = path
         self.profile = profile
         self.rows = profile.rows
+        self._labels: dict[str, tuple[NDArray[np.int32], list[Label]]] = {}
 
     def numbers(self, column: str) -> vectors.Floats:
         """A number column, or a date column as days since 1970-01-01. NaN is a blank."""
@@ -40,21 +41,11 @@ class Table:
 
     def labels(self, column: str) -> tuple[NDArray[np.int32], list[Label]]:
         """Each row's place among the column's sorted values, or −1 for a blank, and those values."""
-        array = self._read(column)
-        encoded = array.cast(pa.large_string() if array.type == pa.string() else array.type)
-        encoded = encoded.combine_chunks().dictionary_encode()
-        found, codes = encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy()
-        if array.type == pa.string():
-            counts = np.bincount(codes + 1)[1:].tolist()
-            values: list[Any] = list(merge_spellings(dict(zip(found, counts, strict=True))).values())
-            labels = sorted(set(values), key=_natural)
-        else:
-            values = self._plain(column, found)
-            labels = sorted(set(values))
-            if any(isinstance(label, float) for label in labels):
-                labels = list(map(float, labels))
-        places = {label: at for at, label in enumerate(labels)}
-        return np.array([*(places[value] for value in values), -1], np.int32)[codes], labels
+        if column not in self._labels:
+            self._labels[column] = self._read_labels(column)
+            self._labels[column][0].flags.writeable = False
+        codes, labels = self._labels[column]
+        return codes, list(labels)
 
     def images(self, column: str, rows: Rows, shape: Shape) -> Pixels:
         """The pictures of some rows, each scaled and cropped to `shape`."""
@@ -94,6 +85,23 @@ class Table:
 
     def _column(self, name: str) -> Column:
         return self.profile.column(name, "column")
+
+    def _read_labels(self, column: str) -> tuple[NDArray[np.int32], list[Label]]:
+        array = self._read(column)
+        encoded = array.cast(pa.large_string() if array.type == pa.string() else array.type)
+        encoded = encoded.combine_chunks().dictionary_encode()
+        found, codes = encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy()
+        if array.type == pa.string():
+            counts = np.bincount(codes + 1)[1:].tolist()
+            values: list[Any] = list(merge_spellings(dict(zip(found, counts, strict=True))).values())
+            labels = sorted(set(values), key=_natural)
+        else:
+            values = self._plain(column, found)
+            labels = sorted(set(values))
+            if any(isinstance(label, float) for label in labels):
+                labels = list(map(float, labels))
+        places = {label: at for at, label in enumerate(labels)}
+        return np.array([*(places[value] for value in values), -1], np.int32)[codes], labels
 
     def _plain(self, column: str, values: list[Any]) -> list[Any]:
         write = cells.write_date if self._column(column).type == "date" else number_label

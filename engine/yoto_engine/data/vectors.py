@@ -4,7 +4,6 @@ Arrow converts the plain spellings. Any other text that matches a pattern goes t
 """
 
 import math
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -19,9 +18,6 @@ from yoto_engine.data import cells
 from yoto_spec.datasets import DateOrder, Decimal, label_key
 
 Floats = NDArray[np.float64]
-
-# Arrow compiles a pattern at each call, in the time that Python takes to match this many texts.
-_FEW = 500
 
 
 def numbers(texts: pa.Array, decimal: Decimal) -> Floats:
@@ -41,12 +37,14 @@ def numbers(texts: pa.Array, decimal: Decimal) -> Floats:
 
 def dates(texts: pa.Array, order: DateOrder | None) -> Floats:
     """Trimmed texts as days, with NaN for whatever `read_date` would not give a date for."""
-    texts = _matching(texts, cells.DATE)
+    # Arrow reads more spellings than `read_date`, but not at the lengths of a day, a minute and a second.
+    usual = pc.is_in(pc.binary_length(texts), pa.array([10, 16, 19, None], pa.int32()))
+    if pc.all(usual).as_py() and (days := _iso_days(texts, None)) is not None:
+        return days
+    texts = _matching(pc.if_else(matches(texts, r"^-?\d{1,7}(\.\d+)?$"), None, texts), cells.DATE)
     for zone in (None, "UTC"):
-        if (cast := _cast(texts, pa.timestamp("us", zone))) is not None:
-            days = floats(cast.cast(pa.int64())) / cells.MICROSECONDS_PER_DAY
-            if not mask(pc.starts_with(texts, "0000")).any():  # Python has no year 0
-                return days
+        if (days := _iso_days(texts, zone)) is not None:
+            return days
     if texts.null_count < len(texts) and matches(texts.drop_null(), r"^[-\d/.]{6,10} \d\d?:").all():
         # Such moments all differ, but their days and their times of day repeat.
         halves = pc.split_pattern(texts, " ", max_splits=1)
@@ -84,10 +82,11 @@ def label_keys(texts: pa.Array) -> pa.Array:
 
 
 def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    if len(texts) > _FEW:
-        return mask(pc.match_substring_regex(texts, pattern))
-    search = re.compile(pattern, re.ASCII).search
-    return np.array([text is not None and search(text) is not None for text in texts.to_pylist()], bool)
+    if texts.null_count == len(
+        texts
+    ):  # compiling a long pattern takes as long as matching thousands of texts
+        return np.zeros(len(texts), bool)
+    return mask(pc.match_substring_regex(texts, pattern))
 
 
 def trim(texts: pa.Array) -> pa.Array:
@@ -105,6 +104,13 @@ def mask(array: pa.Array) -> NDArray[np.bool_]:
 @lru_cache(maxsize=64)
 def _word_set(words: frozenset[str]) -> pc.SetLookupOptions:
     return pc.SetLookupOptions(pa.array(words, pa.string()))
+
+
+def _iso_days(texts: pa.Array, zone: str | None) -> Floats | None:
+    cast = _cast(texts, pa.timestamp("us", zone))
+    if cast is None or mask(pc.starts_with(texts, "0000")).any():  # Python has no year 0
+        return None
+    return floats(cast.cast(pa.int64())) / cells.MICROSECONDS_PER_DAY
 
 
 def _microseconds(texts: pa.Array, order: DateOrder | None) -> pa.Array:

@@ -103,13 +103,10 @@ def alone(read, text, spelling):
 
 
 def assert_same(read_all, read_one, texts, spelling):
-    """As a short column, a long one, and columns of one cell, which Arrow converts without help more."""
+    """As one column, and as columns of one cell, which Arrow converts without help more often."""
     texts = [text.strip(cells.PADDING) for text in texts]
     expected = [alone(read_one, text, spelling) for text in texts]
     np.testing.assert_array_equal(read_all(pa.array(texts, pa.string()), spelling), expected)
-    np.testing.assert_array_equal(
-        read_all(pa.array(texts * 501, pa.string())[:501], spelling), (expected * 501)[:501]
-    )
     np.testing.assert_array_equal([read_all(pa.array([text]), spelling)[0] for text in texts], expected)
 
 
@@ -147,10 +144,9 @@ def test_columns_and_requests_find_the_same_blanks(texts):
     assert found.tolist() == [cells.is_blank(text) for text in texts]
 
 
-@given(st.lists(st.text("aZß .-07\t\x1f٣", max_size=5), min_size=1), st.sampled_from([1, 501]))
-def test_columns_and_requests_give_labels_the_same_keys(texts, times):
-    keys = vectors.label_keys(pa.array(texts * times))
-    assert keys[: len(texts)].to_pylist() == list(map(label_key, texts))
+@given(st.lists(st.text("aZß .-07\t\x1f٣", max_size=5), min_size=1))
+def test_columns_and_requests_give_labels_the_same_keys(texts):
+    assert vectors.label_keys(pa.array(texts)).to_pylist() == list(map(label_key, texts))
 
 
 @given(st.lists(st.text("ab\0", max_size=20).map(str.encode), min_size=1))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from yoto_engine.data.images import conform, decode, encode_png
+from yoto_engine.data.images import conform, decode, encode_png, shape_of
 from yoto_spec.errors import InvalidInput
 from yoto_spec.limits import Limits
 
@@ -219,3 +219,14 @@ def test_the_exif_photos_come_out_upright(read, shared_data):
     first, *others = table.images("image", range(3), (60, 90, 3)).astype(float)
     for other in others:
         assert abs(other - first).mean() < 3 < abs(other[::-1, ::-1] - first).mean()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(("kind", "mode"), [("JPEG", "RGB"), ("JPEG", "L"), ("PNG", "LA"), ("TIFF", "CMYK")])
+def test_the_quick_check_agrees_with_decoding(kind, mode, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.effect_noise((75, 41), 60).convert(mode).save(file := io.BytesIO(), kind, exif=exif)
+    data = file.getvalue()
+    assert shape_of(data, LIMITS) == decode(data, None, LIMITS).shape
+    with pytest.raises(InvalidInput, match="damaged"):
+        shape_of(data[:-200], LIMITS)
