@@ -1,4 +1,4 @@
-"""Each peer at its chosen settings, beside the same with one setting changed. None should be clearly faster."""
+"""A peer at its chosen settings, and with each setting changed. No change should be clearly faster."""
 
 from dataclasses import replace
 
