@@ -9,6 +9,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from tests.support.bundles import job, read, shop, train
+from tests.support.graphs import check_step
 from yoto_engine.assessment import evaluate
 from yoto_engine.bundle import restore
 from yoto_engine.convolutions import to_unit
@@ -161,12 +162,8 @@ def test_a_style_runs_from_one_for_the_photo_to_zero_for_the_painting(pretrained
     assert painted.grad.isfinite().all()
 
 
-def test_the_losses_read_nothing_back_from_the_device(pretrained, photos, paintings):
-    task, parts = prepare(job(TASK), photos, paintings, Limits())
-    batch = {"image": task.examples(parts.test)["image"].to("meta")}
-    weights = Weights.repeat(task.space, task.space.middle, len(parts.test), torch.device("meta"))
-    losses = task.to("meta").losses(batch, weights)
-    assert {name: len(loss) for name, loss in losses.items()} == dict.fromkeys(task.space.terms, 12)
+def test_a_step_never_waits_for_the_host_and_compiles_whole(pretrained, photos, paintings):
+    check_step(job(TASK), photos, paintings)
 
 
 def test_the_operators_folder_stands_in_for_the_hub(pretrained, folder, monkeypatch):

@@ -86,8 +86,8 @@ class Prior(nn.Module):
         first, second, third, _, summary = self.channels
         before, after = first + second + third, spread.shape[1] + summary
         unit = nn.functional.pad(spread * reach.square(), (before, after), value=1.0)
-        unit[:, :first] = 1 / _SUMMARY_GAIN
-        unit[:, -summary:] = _SUMMARY_GAIN
+        unit[:, :first].fill_(1 / _SUMMARY_GAIN)
+        unit[:, -summary:].fill_(_SUMMARY_GAIN)
         start = nn.functional.pad((spread / 2).log(), (before + spread.shape[1], summary))
         return unit * gain, unit * (self.bias + shift) + start
 
