@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.table import Column, Table
 
 from yoto_spec.schema import M
 
@@ -66,11 +65,27 @@ def show_table(rows: Sequence[Mapping[str, object]], *, leading: int = 0) -> Non
             parts.append(columns[:leading])
         parts[-1].append(column)
     for part in parts:
-        headers, *cells = zip(*part, strict=True)
-        table = Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
-        for row in cells:
-            table.add_row(*row)
-        console.print(table, *[""] * (part is not parts[-1]))
+        _print_columns(console, part)
+        if part is not parts[-1]:
+            console.line()
+
+
+def _print_columns(console: Console, columns: list[list[str]]) -> None:
+    """Rich takes a millisecond to lay out a row, so it gets only the tables that need folding."""
+    widths = [max(map(cell_len, column)) for column in columns]
+    headers, *rows = zip(*columns, strict=True)
+    if sum(widths) + 2 * len(widths[1:]) <= console.width:
+        header, *lines = ("  ".join(map(set_cell_size, row, widths)).rstrip() for row in (headers, *rows))
+        console.out(header, style="bold", highlight=False)
+        console.out("\n".join(lines), highlight=False)
+        return
+
+    from rich.table import Column, Table
+
+    table = Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    console.print(table)
 
 
 def show_json(result: BaseModel | Sequence[BaseModel]) -> None:

@@ -29,7 +29,7 @@ class Rows:
         return type(self)(self.table, self.index[selection])
 
     def column(self, name: str) -> Column:
-        return self.table.profile.column(name, "dataset")
+        return self.table.column(name, "dataset")
 
     def numbers(self, name: str) -> Array:
         return self.table.numbers(self.column(name).name)[self.index]

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,7 +84,8 @@ class DatasetStore:
         """The dataset's Parquet file on this machine, checked against its checksum. It is only to be read."""
         upload, record = self._newest(dataset.id)
         with self._files.local(upload.key("parquet")) as path:
-            if checksum_of(path) != record.checksum:
+            status = path.stat()
+            if not _is_whole(path, record.checksum, status.st_ino, status.st_size, status.st_ctime_ns):
                 raise Unreadable(f"dataset {upload.name} ({upload.id}) is damaged; upload it again")
             yield path
 
@@ -110,6 +112,12 @@ class DatasetStore:
     def _uploads(self, name: str = "") -> Sequence[_Upload]:
         records = filter(None, map(_RECORD.fullmatch, self._files.keys(f"datasets/{name}")))
         return [_Upload(record[1], int(record[2]), record[3]) for record in records]
+
+
+@lru_cache(maxsize=64)
+def _is_whole(path: Path, checksum: str, *_state: int) -> bool:
+    """Worked out again only if the file has changed, so that a few rows cost no pass over a large table."""
+    return checksum_of(path) == checksum
 
 
 def _shown(record: _Record) -> Dataset:

@@ -89,6 +89,10 @@ def users_key(needed: str) -> str:
     return f"yoto:needed:{needed}"
 
 
+def _load(job_id: str, data: bytes | None) -> JobRecord | None:
+    return None if data is None else JobRecord.load(data, f"the record of {job_id}")
+
+
 def _indexes(job: JobRecord | None) -> set[str]:
     if job is None:
         return set()
@@ -107,8 +111,14 @@ class JobRecords:
 
     def find(self, job_id: str, through: Redis | None = None) -> JobRecord | None:
         with reachable():
-            data = cast(bytes | None, (through or self.redis).get(job_key(job_id)))
-        return None if data is None else JobRecord.load(data, f"the record of {job_id}")
+            return _load(job_id, cast(bytes | None, (through or self.redis).get(job_key(job_id))))
+
+    def finder(self, job_ids: Sequence[str]) -> Callable[[str], JobRecord | None]:
+        """`find` for any of these jobs, which are fetched in one call."""
+        with reachable():
+            found = cast(list[bytes | None], self.redis.mget(map(job_key, job_ids))) if job_ids else []
+        by_id = dict(zip(job_ids, found, strict=True))
+        return lambda job_id: _load(job_id, by_id[job_id])
 
     def get(self, job_id: str, through: Redis | None = None) -> JobRecord:
         if (job := self.find(job_id, through)) is None:

@@ -57,9 +57,8 @@ class JobViews:
         workers = cache(self.workers)
         # The spare ids stand in for jobs that are deleted meanwhile.
         ids = self.records.ids(index_key(model, status), before=cursor, most=2 * limit + 1)
-        return page(
-            ids, limit, lambda each: self._shown(job, workers) if (job := self.records.find(each)) else None
-        )
+        find = self.records.finder(ids)
+        return page(ids, limit, lambda each: self._shown(job, workers) if (job := find(each)) else None)
 
     def events(self, job_id: str, after: str | None = None, block: float = 0) -> Sequence[Event]:
         """The events after the one with the id `after`, waiting up to `block` seconds (at most 4) for one.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from yoto_engine.data import cells, images, vectors
+from yoto_engine.data.hashes import Hashes, combine, hashes
 from yoto_engine.data.images import Pixels, Shape
 from yoto_engine.data.tally import merge_spellings, number_label
 from yoto_spec.datasets import Column, Label, Profile, label_key
@@ -26,7 +27,12 @@ class Table:
         self.path = path
         self.profile = profile
         self.rows = profile.rows
+        self._places = {column.name: at for at, column in enumerate(profile.columns)}
         self._labels: dict[str, tuple[NDArray[np.int32], list[Label]]] = {}
+
+    def column(self, name: str, field: str = "column") -> Column:
+        place = self._places.get(name)
+        return self.profile.column(name, field) if place is None else self.profile.columns[place]
 
     def numbers(self, column: str) -> vectors.Floats:
         """A number column, or a date column as days since 1970-01-01. NaN is a blank."""
@@ -51,7 +57,7 @@ class Table:
         """The pictures of some rows, each scaled and cropped to `shape`."""
         pixels = np.empty((len(rows), *shape), np.uint8)
         for places, array in self._take(column, rows):
-            if pa.types.is_fixed_size_binary(array.type) and shape == self._column(column).image_shape:
+            if pa.types.is_fixed_size_binary(array.type) and shape == self.column(column).image_shape:
                 data = np.frombuffer(array.buffers()[1], np.uint8, len(array) * math.prod(shape))
                 pixels[places] = data.reshape(-1, *shape)
             else:
@@ -70,6 +76,15 @@ class Table:
             for place, picture in zip(places.tolist(), array, strict=True):
                 yield place, self._decode(column, picture, None)
 
+    def fingerprints(self, columns: Sequence[str]) -> Hashes:
+        """A hash of each row's values in some columns."""
+        return np.concatenate(
+            [
+                reduce(combine, (hashes(self._read(column, group).combine_chunks()) for column in columns))
+                for group in range(self._file.num_row_groups)
+            ]
+        )
+
     def cells(self, columns: list[str], rows: Rows) -> dict[str, list[Any]]:
         """Some rows as a request would carry them: None for a blank, dates as text and pictures as files."""
         found: dict[str, list[Any]] = {column: [None] * len(rows) for column in columns}
@@ -82,9 +97,6 @@ class Table:
                 for place, value in zip(places, plain, strict=True):
                     values[place] = value
         return found
-
-    def _column(self, name: str) -> Column:
-        return self.profile.column(name, "column")
 
     def _read_labels(self, column: str) -> tuple[NDArray[np.int32], list[Label]]:
         array = self._read(column)
@@ -104,31 +116,31 @@ class Table:
         return np.array([*(places[value] for value in values), -1], np.int32)[codes], labels
 
     def _plain(self, column: str, values: list[Any]) -> list[Any]:
-        write = cells.write_date if self._column(column).type == "date" else number_label
+        write = cells.write_date if self.column(column).type == "date" else number_label
         return [write(value) if isinstance(value, float) else value for value in values]
 
     def _decode(self, column: str, picture: pa.Scalar, shape: Shape | None) -> Pixels:
         if pa.types.is_fixed_size_binary(picture.type):
             pixels = np.frombuffer(bytearray(picture.as_py()), np.uint8)
-            return images.conform(pixels.reshape(self._column(column).image_shape or ()), shape)
+            return images.conform(pixels.reshape(self.column(column).image_shape or ()), shape)
         return images.decode(picture.as_py(), shape, _ADMITTED)
 
     @cached_property
-    def _metadata(self) -> pq.FileMetaData:
-        return pq.read_metadata(self.path)
+    def _file(self) -> pq.ParquetFile:
+        """Opened once, because that takes time for each column."""
+        return pq.ParquetFile(self.path, pre_buffer=False)
 
     @cached_property
     def _starts(self) -> NDArray[np.int64]:
         """The first row of each row group."""
-        groups = range(self._metadata.num_row_groups)
-        return np.cumsum([0, *(self._metadata.row_group(group).num_rows for group in groups)])
+        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
+        return np.cumsum([0, *(group.num_rows for group in groups)])
 
     def _read(self, column: str, group: int | None = None) -> pa.ChunkedArray:
         """By place, since Parquet would take a name with a dot for a path into a nested column."""
-        place = [self.profile.columns.index(self._column(column))]
-        with pq.ParquetFile(self.path, metadata=self._metadata, pre_buffer=False) as file:
-            groups = range(file.num_row_groups) if group is None else [group]
-            return file.reader.read_row_groups(groups, place, use_threads=False).column(0)
+        groups = range(self._file.num_row_groups) if group is None else [group]
+        place = self._places[self.column(column).name]
+        return self._file.reader.read_row_groups(groups, [place], use_threads=False).column(0)
 
     def _take(self, column: str, rows: Rows) -> Iterator[tuple[NDArray[np.intp], pa.Array]]:
         """For each row group that holds some of `rows`: their places in `rows`, and their values."""

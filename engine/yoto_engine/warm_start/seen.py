@@ -1,15 +1,13 @@
 """Keeping the rows that a model has learnt from out of those that measure it, or its heir."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from yoto_engine.data import vectors
-from yoto_engine.data.hashes import combine, hashes
 from yoto_engine.data.table import Table
 from yoto_engine.ports import Array
 from yoto_engine.rows import Rows
@@ -92,15 +90,15 @@ class Seen:
     def _find(self, rows: Rows, table: Table, group: str | None, only_distinct: bool) -> Array:
         """Which of a table's rows are among some rows of another, by the columns that the two share."""
         ours, theirs = (
-            {(label_key(column.name), column.type): at for at, column in enumerate(each.profile.columns)}
+            {(label_key(column.name), column.type): column.name for column in each.profile.columns}
             for each in (table, rows.table)
         )
         shared = [key for key in ours if key in theirs and (group is None or key[0] == label_key(group))]
         if not shared:
             return np.zeros(table.rows, bool)
         (here, repeats), (there, their_repeats) = (
-            self._fingerprints(each, tuple(places[key] for key in shared))
-            for each, places in ((table, ours), (rows.table, theirs))
+            self._fingerprints(each, tuple(names[key] for key in shared))
+            for each, names in ((table, ours), (rows.table, theirs))
         )
         if only_distinct and (repeats > 0).mean() > _MOST_REPEATS:
             return np.zeros(table.rows, bool)
@@ -109,14 +107,9 @@ class Seen:
         return _among(here, there[rows.index])
 
 
-def _fingerprints(table: Table, columns: Sequence[int]) -> tuple[Array, Array]:
+def _fingerprints(table: Table, columns: Sequence[str]) -> tuple[Array, Array]:
     """A hash of each row, and how many equal rows come before it."""
-    parts = []
-    with pq.ParquetFile(table.path, pre_buffer=False) as file:
-        for group in range(file.num_row_groups):
-            read = file.reader.read_row_group(group, use_threads=False)
-            parts.append(reduce(combine, (hashes(read.column(at).combine_chunks()) for at in columns)))
-    found = np.concatenate(parts)
+    found = table.fingerprints(columns)
     ordered, repeats = np.sort(found), np.zeros(table.rows, np.uint64)
     equal = np.flatnonzero(_among(found, ordered[1:][ordered[1:] == ordered[:-1]]))
     equal = equal[np.argsort(found[equal], kind="stable")]
