@@ -1,0 +1,72 @@
+"""What a job costs before its first step and after its last, on an idle worker.
+
+Each has its task's default network, and only a few steps.
+"""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks.breadth import inputs
+from benchmarks.breadth.measuring import Cost, Row, Site, peaks, row
+from yoto_client import InferenceClient
+from yoto_spec.progress import Progress
+
+Job = dict[str, Any]
+
+
+def _costs_of_mistakes(column: str, positive: str) -> dict[str, Any]:
+    kinds = {"missed": "false_negative", "wasted": "false_positive"}
+    objectives = {
+        term: {"kind": kind, "column": column, "positive": positive} for term, kind in kinds.items()
+    }
+    return {"kind": "supervised", "objectives": objectives}
+
+
+def table_job(site: Site, rows: int, seed: int = 0) -> Job:
+    dataset = site.up.client.upload(inputs.orders(site.folder, rows, *[seed] * bool(seed))).id
+    task = _costs_of_mistakes("returned", "yes")
+    return {"model": f"returns-{rows}", "dataset": dataset, "task": task, "split": {"kind": "random"}}
+
+
+def jobs(site: Site) -> Iterator[Row]:
+    client, rows, pictures = site.up.client, f"{inputs.ROWS:,} rows", f"{inputs.PICTURES:,} pictures"
+    sizes = inputs.ROWS, 10 * inputs.ROWS
+    yield from _rows(site, "table", rows, [table_job(site, size) for size in sizes])
+    later = [table_job(site, size, seed=1) | {"init_from": f"returns-{size}"} for size in sizes]
+    yield from _rows(site, "table, warm start on new rows", rows, later)
+
+    spots = [client.upload(inputs.arrays(site.folder, inputs.PICTURES * times)).id for times in (1, 10)]
+    for name, task in {"classifier": _costs_of_mistakes("label", "1"), "vae": {"kind": "vae"}}.items():
+        yield from _rows(site, name, pictures, [{"model": name, "dataset": d, "task": task} for d in spots])
+
+    photos = client.upload(site.data / "images/photos")
+    style = client.upload(min((site.data / "images/styles").glob("*.jpg"))).id
+    for task in ({"kind": "codec"}, {"kind": "style", "styles": {"painting": style}}):
+        job = {"model": task["kind"], "dataset": photos.id, "task": task, "steps": 3}
+        yield from _rows(site, str(task["kind"]), f"{photos.rows} photos", [job])
+
+
+def _rows(site: Site, name: str, size: str, specs: list[Job]) -> Iterator[Row]:
+    before, after = zip(*(_run(site, {"steps": 40} | spec) for spec in specs), strict=True)
+    yield row(f"{name}: submission to first step", "worker", size, *before)
+    yield row(f"{name}: last step to first answer", "worker, gRPC", size, *after)
+
+
+def _run(site: Site, spec: Job) -> tuple[Cost, Cost]:
+    """Both have the memory of the whole job."""
+    client, reports = site.up.client, []
+    columns = client.sample(spec["dataset"], limit=1).columns
+    with peaks() as added, InferenceClient(site.up.grpc) as inference:
+        submitted = time.perf_counter()
+        job = client.submit(spec)
+        for event in client.events(job.id):
+            if isinstance(event.data, Progress):
+                reports.append((time.perf_counter(), event.data))
+        inference.predict(f"{job.model}@{client.wait(job.id).version}", columns)
+        answered = time.perf_counter()
+    (heard, first), (last, _) = reports[0], reports[-1]
+    # A report comes some steps in, and says how long those took.
+    first_step = heard - (first.step - 1) / first.steps_per_second
+    megabytes = max(added.values()) // 1000
+    return Cost(first_step - submitted, megabytes), Cost(answered - last, megabytes)
