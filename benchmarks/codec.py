@@ -130,7 +130,8 @@ def main(data: Path) -> None:
     settings, steps, rates = FULL if torch.cuda.is_available() else SMALL
     sweep = Sweep(read(data / "images/photos"))
     kodak = [decode(path.read_bytes(), None, Limits()) for path in sorted(data.glob("images/kodak/*.png"))]
-    long, short = (score(sweep.train(job(**settings, steps=each))[0], kodak) for each in (2 * steps, steps))
+    conditioned = sweep.best([job(**settings, steps=each)] for each in (2 * steps, steps))
+    long, short = (score(each, kodak) for each in conditioned)
     fixed = [score(each, kodak) for each in sweep.fixed(long.bundle, 4, steps, rates)]
     print_gaps({"twice the steps": long.bundle, "equal steps": short.bundle}, [each.bundle for each in fixed])
     specs = [each.bundle.manifest.spec for each in fixed]

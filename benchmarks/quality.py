@@ -1,12 +1,19 @@
 """One conditioned model beside a sweep of fixed ones, by the product's own audit."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from operator import itemgetter
+
+import torch
 
 from benchmarks.reporting import print_table
 from yoto_engine.data.table import Table
 from yoto_engine.training.hosts import Unattended
 from yoto_engine.training.job import train
 from yoto_spec.audits import AuditSpec, fixed_jobs, gap
+from yoto_spec.errors import TrainingFailed
 from yoto_spec.jobs import JobSpec
 from yoto_spec.limits import Limits
 from yoto_spec.models import Bundle
@@ -20,16 +27,25 @@ class Sweep:
     def __init__(self, data: Table, held_out: Mapping[str, Table] | None = None):
         self.data, self.held_out = data, held_out or {}
 
-    def train(self, spec: JobSpec) -> tuple[Bundle, float]:
-        """A model, and its validation loss."""
-        bundle = train(spec, self.data, self.held_out, host := Unattended(), Limits())
-        return bundle, min(report.loss for report in host.reports if isinstance(report, Validated))
+    def best(self, contests: Iterable[Sequence[JobSpec]]) -> list[Bundle]:
+        """From each group of jobs, the model with the lowest validation loss."""
+        # On a GPU several run at once, so that it has work while one exports or compiles.
+        with ProcessPoolExecutor(8 if torch.cuda.is_available() else 1, get_context("spawn")) as pool:
+            results = [pool.map(self._train, rivals) for rivals in contests]
+            return [min(filter(None, each), key=itemgetter(1))[0] for each in results]
 
     def fixed(self, parent: Bundle, points: int, steps: int, rates: Sequence[float]) -> list[Bundle]:
         """At each λ, the fixed model whose rate validates best."""
         audits = [AuditSpec(points=points, steps=steps, optimizer=AdamConfig(lr=lr)) for lr in rates]
-        rivals = zip(*(fixed_jobs(parent.manifest, audit) for audit in audits), strict=True)
-        return [min(map(self.train, jobs), key=lambda trained: trained[1])[0] for jobs in rivals]
+        return self.best(zip(*(fixed_jobs(parent.manifest, audit) for audit in audits), strict=True))
+
+    def _train(self, spec: JobSpec) -> tuple[Bundle, float] | None:
+        try:
+            bundle = train(spec, self.data, self.held_out, host := Unattended(), Limits())
+        except TrainingFailed as error:
+            print(f"{spec.weights}: {error}", file=sys.stderr)
+            return None
+        return bundle, min(report.loss for report in host.reports if isinstance(report, Validated))
 
 
 def print_gaps(conditioned: Mapping[str, Bundle], fixed: Sequence[Bundle]) -> None:

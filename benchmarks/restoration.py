@@ -38,8 +38,8 @@ def main() -> None:
     task = {"kind": "restoration", "input": "noisy", "target": "clean", "width": asked.width}
     conditioned = {}
     for name, steps in (("twice the steps", 2 * asked.steps), ("equal steps", asked.steps)):
-        jobs = (job(task, steps=steps, optimizer={"kind": "adam", "lr": lr}) for lr in asked.rates)
-        conditioned[name], _ = min(map(sweep.train, jobs), key=lambda trained: trained[1])
+        jobs = [job(task, steps=steps, optimizer={"kind": "adam", "lr": lr}) for lr in asked.rates]
+        (conditioned[name],) = sweep.best([jobs])
     model = conditioned["twice the steps"]
     fixed = sweep.fixed(model, 5, asked.steps, asked.rates)
     print_gaps(conditioned, fixed)

@@ -28,5 +28,7 @@ if __name__ == "__main__":
         "equal steps": {"steps": steps},
         "the paper's recipe, twice the steps": {"steps": 2 * steps, "recipe": "paper"},
     }
-    models = {name: sweep.train(job(**settings, **recipe))[0] for name, recipe in recipes.items()}
+    models = dict(
+        zip(recipes, sweep.best([job(**settings, **each)] for each in recipes.values()), strict=True)
+    )
     print_gaps(models, sweep.fixed(models["twice the steps"], 8, steps, rates))

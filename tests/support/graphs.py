@@ -1,5 +1,7 @@
 """Checks that code could be recorded as a CUDA graph."""
 
+import warnings
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -27,7 +29,8 @@ def check_step(spec, table, held_out):
         step()
     torch.compiler.reset()
     step.objective = torch.compile(step.objective, backend="eager", fullgraph=True, dynamic=False)
-    step()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # torch's, of its own code
+        step()
     with torch.compiler.set_stance("fail_on_recompile"):
         step()
     assert step.sound_steps.min() == 4
