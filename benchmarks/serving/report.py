@@ -47,3 +47,25 @@ def print_memory(results: Sequence[tuple[Section, Rounds]]) -> None:
     if sizes:
         print(f"\nA replica with one small model held at most {max(sizes):.0f} MB.", end=" ")
         print(f"Target {_MOST_MEGABYTES} MB: {'met' if max(sizes) < _MOST_MEGABYTES else '**missed**'}.")
+
+
+def _ratios(section: Section, rounds: Rounds) -> Iterator[list[str]]:
+    speeds = {
+        name: np.array([1 / each.latency if section.callers == 1 else each.rate for each in figures])
+        for name, figures in rounds.items()
+    }
+    for each in section.comparisons:
+        rival = max((case.name for case in each.rivals), key=lambda name: np.median(speeds[name]))
+        own, theirs = speeds[each.case.name], speeds[rival]
+        ratio, by_round = np.median(own) / np.median(theirs), own / theirs
+        spread = f"{by_round.min():.2f} to {by_round.max():.2f}"
+        target = f"{each.target:g}×" if each.target else ""
+        yield [
+            section.name,
+            each.case.name,
+            rival,
+            f"{ratio:.2f}×",
+            spread,
+            target,
+            verdict(ratio, each.target),
+        ]
