@@ -17,28 +17,29 @@ Inputs = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Any
 
 #: For a column this short, JSON is quicker than a tensor at both ends.
 FEW_ROWS = 16
+_JUST_LISTS = frozenset({list})
 
 
 def columns_of(inputs: Inputs) -> dict[str, Any] | list[Any]:
     """Lists and arrays by name. Rows whose keys differ stay rows, for the server to judge."""
-    if isinstance(inputs, dict | Mapping):
-        return {
-            str(name): values if type(values) is list else _column(values) for name, values in inputs.items()
-        }
+    if type(inputs) is dict and _JUST_LISTS.issuperset(map(type, inputs.values())):
+        return inputs.copy()
+    if isinstance(inputs, Mapping):
+        return {name: _column(values) for name, values in inputs.items()}
     if isinstance(inputs, list | tuple):
         if inputs and all(isinstance(row, Mapping) and row.keys() == inputs[0].keys() for row in inputs):
-            return {str(name): [row[name] for row in inputs] for name in inputs[0]}
+            return {name: [row[name] for row in inputs] for name in inputs[0]}
         return list(inputs)
     if (names := getattr(inputs, "column_names", getattr(inputs, "columns", None))) is None:
         raise InvalidInput(f"inputs is a {type(inputs).__name__}; give {{name: values}}, rows or a table")
-    return {str(name): _column(inputs[name]) for name in names}
+    return {name: _column(inputs[name]) for name in names}
 
 
 def put_inputs(message: pb.PredictRequest | pb.SweepRequest, inputs: dict[str, Any] | list[Any]) -> None:
     """Arrays and files go as tensors. JSON takes the rest, since a column may mix types."""
     if isinstance(inputs, dict):
         plain = {}
-        for name, values in inputs.items():
+        for name, values in zip(map(str, inputs), inputs.values(), strict=True):
             first = values[0] if type(values) is list and values else None
             if isinstance(first, np.ndarray):
                 values = _stack(name, values)

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from operator import itemgetter, length_hint
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ _MOST_ROWS = 256
 _MOST_BYTES = MIB
 #: With this many messages of one form unanswered, calls gather until one is answered or they fill one.
 _MOST_UNANSWERED = 4
+_FIRST = itemgetter(0)
 
 
 @dataclass(slots=True)
@@ -131,8 +133,10 @@ def _mergeable_rows(columns: dict[str, Any], weights: Weights) -> int:
 
 def _row_bytes(columns: dict[str, Any]) -> int:
     """About how much the first row holds in text, files and arrays."""
-    firsts = [values[0] for values in columns.values() if type(values[0]) not in (int, float)]
-    return sum([len(each) if type(each) in (str, bytes) else getattr(each, "nbytes", 0) for each in firsts])
+    firsts = list(map(_FIRST, columns.values()))
+    if np.ndarray in map(type, firsts):
+        return sum(getattr(each, "nbytes", 0) or length_hint(each) for each in firsts)
+    return sum(map(length_hint, firsts))
 
 
 def _merged(calls: list[_Call]) -> pb.PredictRequest:

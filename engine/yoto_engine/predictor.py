@@ -22,8 +22,10 @@ from yoto_spec.weights import Given, Resolved
 Outputs = dict[str, Output]
 
 _NO_WEIGHTS: Given = MappingProxyType({})
-# A network's activations for this many input values at once stay within some tens of megabytes.
-_VALUES_PER_RUN = 100_000
+# How many values go in and out in one pass. On a CPU, the activations of more than this leave the cache, and
+# their memory is mapped afresh each time, which can triple the cost of a row.
+_VALUES_PER_THREAD = 25_000
+_VALUES_ON_A_GPU = 1_000_000
 
 
 @dataclass(slots=True)
@@ -59,6 +61,7 @@ class Predictor:
             from yoto_engine.torch_runtime import torch_functions
 
             self._functions = torch_functions(bundle, where)
+        self._values_per_pass = threads * _VALUES_PER_THREAD if where == "cpu" else _VALUES_ON_A_GPU
         self._default = next(iter(manifest.operations))
         self._encoders = {
             name: Encoder(each.inputs, self._limits) for name, each in manifest.operations.items()
@@ -128,7 +131,7 @@ class Predictor:
                 for name in (operation, fitting[0])
             )
             raise InvalidInput(
-                f"inputs.{needed} is missing for the operation {operation}; "
+                f"inputs: the operation {operation} takes {needed}; "
                 f"to send {found}, set operation to {' or '.join(fitting)}"
             ) from None
 
@@ -175,7 +178,7 @@ class Predictor:
 
     def _forward(self, operation: str, arrays: dict[str, Array]) -> list[Array]:
         function, rows = self._functions[operation], len(arrays[WEIGHTS])
-        most = max(_VALUES_PER_RUN // self._values_per_row[operation], 1)
+        most = max(self._values_per_pass // self._values_per_row[operation], 1)
         if rows <= most:
             return function(arrays)
         chunks = [

@@ -1,6 +1,7 @@
 """Who may call: tokens and their scopes, and the hosts and origins that a browser may use."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from hashlib import sha256
 from hmac import compare_digest
 from ipaddress import ip_address
@@ -103,6 +104,7 @@ def _digest(token: str) -> bytes:
     return sha256(token.encode()).digest()
 
 
+@lru_cache(64)
 def _hostname(url: str) -> str:
     try:
         return urlsplit(url).hostname or ""

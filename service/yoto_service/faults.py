@@ -1,7 +1,7 @@
 """What a caller is told when the fault is ours."""
 
 import re
-from secrets import token_hex
+from random import Random
 
 import structlog
 
@@ -11,10 +11,16 @@ log = structlog.get_logger()
 
 #: A caller's own `x-request-id` is kept if it looks like this.
 REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
+# An id is no secret, so it needs no call to the operating system.
+_RANDOM = Random()
+
+
+def new_request_id() -> str:
+    return _RANDOM.randbytes(8).hex()
 
 
 def unexpected(error: BaseException, request_id: str | None = None) -> YotoError:
     """Log the traceback, and keep it from the caller, who gets the id to find it by."""
-    request_id = request_id or token_hex(8)
+    request_id = request_id or new_request_id()
     log.error("unexpected error", request_id=request_id, exc_info=error)
     return YotoError(f"the server failed on this call; its log has the cause under request id {request_id}")

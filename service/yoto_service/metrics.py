@@ -1,7 +1,7 @@
 """Prometheus metrics.
 
 A version's figures live and die with the loaded version, which bounds the labels. They are plain counts
-that only the event loop touches, and take Prometheus's form when they are scraped.
+that only the event loop changes, and take Prometheus's form when they are scraped.
 """
 
 import asyncio
@@ -77,8 +77,8 @@ class Metrics(Collector):
         self._added.append(collector)
 
     async def text(self) -> bytes:
-        added = [await asyncio.to_thread(generate_latest, collector) for collector in self._added]
-        return b"".join([generate_latest(self), *added])
+        """It is written in a thread, since a few hundred versions would hold up every call on the loop."""
+        return await asyncio.to_thread(lambda: b"".join(map(generate_latest, [self, *self._added])))
 
     def collect(self) -> Iterator[Metric]:
         for family in (*self._families(), *self._others.collect()):
@@ -106,6 +106,6 @@ class Metrics(Collector):
             memory.add_metric(usage.labels, usage.memory)
             for term, histogram in usage.weights.items():
                 histogram.add_to(weights, [*usage.labels, term])
-            for choice, count in usage.choices.items():
+            for choice, count in usage.choices.copy().items():
                 calls.add_metric([*usage.labels, choice], count)
         return seconds, rows, weights, calls, memory

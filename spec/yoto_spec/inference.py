@@ -110,6 +110,8 @@ class ModelInfo(Record):
     #: The id of the job that made it.
     job: str | None = None
     task: str
+    #: The installed distribution that holds the task's code.
+    package: str
     runtime: Literal["onnx", "torch"]
     default_operation: str
     operations: dict[str, OperationInfo]

@@ -122,6 +122,7 @@ def test_a_long_call_is_answered_like_its_rows_alone(demand):
         (SHOP_INPUTS | {"stock": 3}, "inputs.stock is 3; give a list"),
         (SHOP_INPUTS | {"stock": [1, "many", 3]}, "inputs.stock[1]: 'many' is not a number"),
         (SHOP_INPUTS | {"price": np.array([1, np.inf, 3])}, "inputs.price[1]: inf is infinite"),
+        (SHOP_INPUTS | {"price": [1, 10**400, -(10**400)]}, "inputs.price[1]: the number is out of range"),
         (SHOP_INPUTS | {"region": ["a", "b", ["c"]]}, "inputs.region[2]: ['c'] is not a category"),
         ([], "inputs has no rows"),
         ("rows", "give an object of columns"),
@@ -131,6 +132,31 @@ def test_bad_inputs_are_named(demand, inputs, message):
     with pytest.raises(InvalidInput) as caught:
         demand.prepare(inputs)
     assert message in str(caught.value)
+
+
+@given(
+    st.lists(st.floats(allow_infinity=False) | st.integers(-(10**30), 10**30), min_size=1, max_size=20),
+    st.sampled_from(["north", "south", "moon", None]),
+)
+def test_a_column_is_read_the_same_whole_as_cell_by_cell(demand, prices, region):
+    rows = [{"price": price, "stock": 1, "region": region} for price in prices]
+    whole = demand.prepare(rows)
+    # A cell that needs reading makes every cell of its column be read.
+    by_cell = demand.prepare([*rows, {"price": "1", "stock": "1", "region": " north "}])
+    np.testing.assert_array_equal(whole.arrays["columns"], by_cell.arrays["columns"][:-1])
+    assert (whole.blanks, whole.unseen) == (by_cell.blanks, by_cell.unseen)
+    assert whole.blanks.get("price", 0) == sum(price != price for price in prices)
+
+
+def test_inputs_that_another_operation_takes_are_refused_with_its_name(vae):
+    with pytest.raises(
+        InvalidInput, match=r"reconstruct takes image; to send latent, set operation to decode$"
+    ):
+        vae.prepare({"latent": np.zeros((1, 8))})
+    with pytest.raises(InvalidInput, match=r"set operation to reconstruct or encode$"):
+        vae.prepare([{"image": b""}], operation="decode")
+    with pytest.raises(InvalidInput, match="send every input"):
+        vae.prepare({"picture": [b""]})
 
 
 def test_too_many_rows():

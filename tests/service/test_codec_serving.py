@@ -64,6 +64,8 @@ def test_files_that_no_one_version_can_read_are_refused(server):
     ]:
         with pytest.raises(InvalidInput, match=problem):
             server.client.predict(ref, {"data": files}, operation="decompress")
+    with pytest.raises(InvalidInput, match="to send data, set operation to decompress"):
+        server.client.predict("other", {"data": [new]})
 
 
 def test_merged_calls_each_get_their_own_version_and_weights(server):

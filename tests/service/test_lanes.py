@@ -4,6 +4,7 @@ from yoto_service.serving import lanes
 def test_work_is_quick_only_once_it_has_been_timed_as_quick(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(lanes, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(lanes, "QUICK_SECONDS", 0.001)
     lane = lanes.Lane("test")
 
     def is_quick_after(seconds):

@@ -212,6 +212,7 @@ def test_a_model_describes_itself_alike_on_both_interfaces(served):
         info = served.client.model(name)
         assert info == ModelInfo.model_validate(served.http.get(f"/v1/models/{name}").json())
     assert info.job == served.models.state("churn").versions[1].job
+    assert info.package == "yoto-serve"
     assert info.spec == churn_bundle().manifest.spec
     assert (info.terms["parity"].low, info.terms["parity"].high, info.terms["error"].scale) == (0.01, 1, None)
     assert info.operations[info.default_operation].inputs[2].label_count == 3

@@ -1097,6 +1097,7 @@ class GetModelResponse(_message.Message):
     METRICS_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    PACKAGE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.int
     job: _builtins.str
@@ -1106,6 +1107,8 @@ class GetModelResponse(_message.Message):
     default_operation: _builtins.str
     sampling: _builtins.str
     """`range`, or `one_hot` for a model that does one task at a time."""
+    package: _builtins.str
+    """The installed distribution that holds the task's code."""
     @_builtins.property
     def spec(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -1136,10 +1139,11 @@ class GetModelResponse(_message.Message):
         metrics: _abc.Iterable[_builtins.str] | None = ...,
         size: Global___Size | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        package: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "job", b"job", "size", b"size", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "default_operation", b"default_operation", "job", b"job", "metrics", b"metrics", "model", b"model", "notes", b"notes", "operations", b"operations", "runtime", b"runtime", "sampling", b"sampling", "size", b"size", "spec", b"spec", "task", b"task", "terms", b"terms", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "default_operation", b"default_operation", "job", b"job", "metrics", b"metrics", "model", b"model", "notes", b"notes", "operations", b"operations", "package", b"package", "runtime", b"runtime", "sampling", b"sampling", "size", b"size", "spec", b"spec", "task", b"task", "terms", b"terms", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
     _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015

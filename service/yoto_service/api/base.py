@@ -12,6 +12,7 @@ from yoto_service.api import inference, oip
 from yoto_service.api.gate import Gate
 from yoto_service.api.inference import core_of
 from yoto_service.api.problems import RESPONSES, answer_with_problems
+from yoto_service.api.shortcut import Shortcut
 from yoto_service.serving.core import Core
 from yoto_service.settings import ServiceSettings
 
@@ -33,6 +34,7 @@ def base_app(settings: ServiceSettings, core: Core) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.core = core
+    app.add_middleware(Shortcut, routers=[inference.router, oip.router])
     app.add_middleware(Gate, access=Access(settings), limits=settings.limits)
     answer_with_problems(app)
     for router in (inference.router, oip.router, health):

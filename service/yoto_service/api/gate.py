@@ -4,7 +4,6 @@ A route needs the `manage` scope unless `_scope` says otherwise, so a new one st
 """
 
 import re
-from secrets import token_hex
 
 import structlog
 from fastapi import Request
@@ -13,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from yoto_service import access
 from yoto_service.api.problems import problem
-from yoto_service.faults import REQUEST_ID, unexpected
+from yoto_service.faults import REQUEST_ID, new_request_id, unexpected
 from yoto_service.json_gauge import JsonGauge
 from yoto_spec.errors import YotoError
 from yoto_spec.limits import Limits
@@ -40,7 +39,7 @@ class Gate:
             return await self._app(scope, receive, send)
         headers: dict[bytes, bytes] = dict(scope["headers"])
         given_id = _text(headers, b"x-request-id")
-        request_id = given_id if given_id and REQUEST_ID.fullmatch(given_id) else token_hex(8)
+        request_id = given_id if given_id and REQUEST_ID.fullmatch(given_id) else new_request_id()
         call = f"{scope['method']} {scope['path']}"
         status = 0
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request, Response
 from pydantic_core import to_json
 
-from yoto_service.api.bodies import JsonReply, LeanRoute, while_connected
+from yoto_service.api.bodies import JsonReply
 from yoto_service.serving.core import Answer, Core
 from yoto_service.serving.versions import Query
 from yoto_spec.fronts import Front
@@ -23,7 +23,7 @@ ModelRef = Annotated[
     str, Path(description="`name` (the alias `live`), `name@3`, `name@latest` or `name@<alias>`")
 ]
 
-router = APIRouter(prefix="/v1/models", tags=["inference"], route_class=LeanRoute)
+router = APIRouter(prefix="/v1/models", tags=["inference"])
 
 
 def core_of(request: Request) -> Core:
@@ -35,16 +35,15 @@ def core_of(request: Request) -> Core:
 async def predict(request: Request, ref: ModelRef, body: PredictRequest) -> Response:
     """Outputs at the λ that `weights`, a `goal` or a `preset` chooses."""
     goal = None if body.goal is None else to_json(body.goal)
-    answering = core_of(request).predict(await _query(request, ref, body), body.weights, goal, body.preset)
-    answer = await while_connected(request, answering)
+    answer = await core_of(request).predict(await _query(request, ref, body), body.weights, goal, body.preset)
     return JsonReply(_signature(answer) | _outcome(answer))
 
 
 @router.post("/{ref}/sweep", response_model=SweepReply)
 async def sweep(request: Request, ref: ModelRef, body: SweepRequest) -> Response:
     """The same inputs at many λ."""
-    answering = core_of(request).sweep(await _query(request, ref, body), body.weights, body.term, body.steps)
-    answers = await while_connected(request, answering)
+    query = await _query(request, ref, body)
+    answers = await core_of(request).sweep(query, body.weights, body.term, body.steps)
     return JsonReply(_signature(answers[0]) | {"points": [_outcome(answer) for answer in answers]})
 
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from yoto.v1.tensors import Values
-from yoto_service.api.bodies import JsonReply, while_connected
+from yoto_service.api.bodies import JsonReply
 from yoto_service.api.inference import core_of
 from yoto_service.json_gauge import JsonGauge
 from yoto_service.json_text import dump_json, load_json
@@ -91,10 +91,8 @@ async def model_infer(request: Request, name: str) -> Response:
     core.limits.check("max_columns", len(asked.inputs), "the number of inputs")
     inputs = _inputs(asked, body, len(header), core.limits.max_rows)
     wanted = [output.name for output in asked.outputs or ()]
-    inferring = calls.infer(
-        core, _reference(request, name), inputs, asked.parameters or {}, wanted, len(body)
-    )
-    return _reply(asked, await while_connected(request, inferring))
+    ref = _reference(request, name)
+    return _reply(asked, await calls.infer(core, ref, inputs, asked.parameters or {}, wanted, len(body)))
 
 
 def _reference(request: Request, name: str) -> str:

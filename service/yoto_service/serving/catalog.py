@@ -4,7 +4,7 @@ Routes are all that holds versions in memory: a version that no route names any 
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
@@ -53,12 +53,13 @@ class Catalog:
         return ref in self._routes
 
     def versions(self) -> set[LoadedVersion]:
-        return {route.version for route in self._routes.values()}
+        """Any thread may ask."""
+        return {route.version for route in self._routes.copy().values()}
 
     def holding(self, model: str, content_hash: str, rather: str) -> Route | None:
         """A route to a loaded version of a model that has these files; `rather`, if that is one."""
-        for route in (self._routes.get(rather), *self._routes.values()):
-            if route and (route.version.model, route.version.content_hash) == (model, content_hash):
+        for route in self._starting_with(rather):
+            if (route.version.model, route.version.content_hash) == (model, content_hash):
                 return route
         return None
 
@@ -102,9 +103,9 @@ class Catalog:
             raise NotFound(f"{ref} was unloaded in the meantime")
 
         try:
-            if (version := self._loaded(model, number)) is None:
+            if (version := self._loaded(model, number, ref)) is None:
                 version = await self._loading.join((model, number), partial(self._load, model, number))
-                version = self._loaded(model, number) or version
+                version = self._loaded(model, number, ref) or version
             self._complaints.pop(ref, None)
         except YotoError as error:
             if ref in self._routes and self._routes[ref].version.number not in state.versions:
@@ -120,8 +121,14 @@ class Catalog:
             log.warning("keeping the loaded version", ref=ref, version=route.version.number, cause=str(error))
         return route
 
-    def _loaded(self, model: str, number: int) -> LoadedVersion | None:
-        versions = (route.version for route in self._routes.values())
+    def _starting_with(self, ref: str) -> Iterator[Route]:
+        """A search of the routes mostly ends at the caller's own."""
+        if ref in self._routes:
+            yield self._routes[ref]
+        yield from self._routes.values()
+
+    def _loaded(self, model: str, number: int, ref: str) -> LoadedVersion | None:
+        versions = (route.version for route in self._starting_with(ref))
         return next((each for each in versions if each.model == model and each.number == number), None)
 
     async def _load(self, model: str, number: int) -> LoadedVersion:

@@ -13,6 +13,7 @@ def describe(version: Version, manifest: Manifest) -> ModelInfo:
         version=version.version,
         job=version.job,
         task=manifest.task,
+        package=manifest.package,
         runtime=manifest.runtime,
         default_operation=next(iter(manifest.operations)),
         operations={

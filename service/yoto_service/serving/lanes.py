@@ -1,6 +1,7 @@
 """Where work runs: on the event loop if it has proved quick, and otherwise in a thread of its own."""
 
 import asyncio
+import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
@@ -8,8 +9,10 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-#: Shorter work costs the loop less than handing it to a thread and back.
-QUICK_SECONDS = 0.001
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+#: Shorter work costs the loop less than handing it to a thread and back. With one core a thread gets nothing
+#: done sooner, and is worth its cost only to let other calls past long work.
+QUICK_SECONDS = 0.02 if _CORES == 1 else 0.001
 
 
 class Lane:
