@@ -12,9 +12,10 @@ HOME = ROOT / ".peers"
 #: What pip is asked for.
 PEERS = {
     "mosec": ["mosec==0.9.8"],
-    # Left to itself, pip finds no set of OpenTelemetry packages that agree with each other.
     "mlserver": [
         "mlserver==1.7.1",
+        "uvloop==0.21.0",  # its worker processes do not start on later ones
+        # Left to itself, pip finds no set of these that agree with each other.
         "opentelemetry-sdk==1.38.0",
         "opentelemetry-exporter-otlp-proto-grpc==1.38.0",
         "opentelemetry-instrumentation-fastapi==0.59b0",

@@ -19,7 +19,6 @@ INTERFACES: dict[str, Client] = {
 PEERS: dict[str, tuple[str, Client]] = {
     "mosec": ("mosec", peer_clients.mosec),
     "mosec by aiohttp": ("mosec", peer_clients.mosec_by_aiohttp),
-    "mosec by httpx": ("mosec", peer_clients.mosec_by_httpx),
     "MLServer gRPC": ("mlserver", peer_clients.mlserver_grpc),
     "MLServer REST": ("mlserver", peer_clients.mlserver_rest),
     "LitServe": ("litserve", peer_clients.litserve),
@@ -28,9 +27,9 @@ RUNTIMES = {"torch": "torch", "onnx": "ONNX Runtime"}
 
 #: The best that `benchmarks.serving.tuning` found on one core, for 128 callers.
 BEST: dict[str, dict[str, Any]] = {
-    "mosec": {"batch": 64, "wait_ms": 5, "workers": 1},
-    "mlserver": {"batch": 64, "wait_ms": 5, "workers": 0},
-    "litserve": {"batch": 64, "wait_ms": 5, "workers": 1, "fast_queue": True},
+    "mosec": {"batch": 64, "wait_ms": 20, "workers": 1},
+    "mlserver": {"batch": 64, "wait_ms": 100, "workers": 0},
+    "litserve": {"batch": 64, "wait_ms": 100, "workers": 1, "fast_queue": True},
 }
 UNBATCHED = {"batch": 1, "wait_ms": 0}
 

@@ -8,8 +8,6 @@ from contextlib import AbstractAsyncContextManager
 from itertools import cycle
 from typing import Any, NamedTuple
 
-import psutil
-
 from benchmarks.serving.servers import Running
 from benchmarks.serving.workloads import ROWS, Workload
 
@@ -19,7 +17,8 @@ Read = Callable[[int, Any], Mapping[str, Any]]
 #: Connects that many callers to a server.
 Client = Callable[[Running, Workload, int], AbstractAsyncContextManager[tuple[Send, Read]]]
 
-_WARM_UP_SECONDS = 0.15
+_WARM_UP_SECONDS = 0.2
+_PATIENCE_SECONDS = 60
 
 
 class Figures(NamedTuple):
@@ -33,42 +32,44 @@ class Figures(NamedTuple):
     memory: float
 
 
+class Mark(NamedTuple):
+    """The running totals at one moment."""
+
+    replies: int
+    seconds: float
+    server_seconds: float
+    load_seconds: float
+
+
 async def measure(server: Running, client: Client, work: Workload, callers: int, seconds: float) -> Figures:
-    rows = cycle(range(ROWS))
-    sent: list[int] = []
-    replies: list[Any] = []
+    """The clock starts and stops under full load, so no peer is timed while it waits for a batch to fill.
+
+    It does both after a whole number of replies for each caller, so that it does not cut through a batch.
+    """
+    rows, processes = cycle(range(ROWS)), server.processes()
+    replies: list[tuple[int, Any]] = []
     latencies: list[float] = []
+    marks: list[Mark] = []
 
-    async def caller(send: Send, until: float) -> None:
-        while (began := time.perf_counter()) < until:
-            replies.append(await send(row := next(rows)))
-            latencies.append(time.perf_counter() - began)
-            sent.append(row)
+    async def caller(send: Send) -> None:
+        nonlocal due
+        while len(marks) < 2:
+            began = time.perf_counter()
+            replies.append((row := next(rows), await send(row)))
+            latencies.append((now := time.perf_counter()) - began)
+            if now > due and len(replies) % callers == 0:
+                used = sum(sum(process.cpu_times()[:2]) for process in processes)
+                marks.append(Mark(len(replies), now, used, time.process_time()))
+                due = now + seconds
 
-    async def keep_calling(send: Send, seconds: float) -> float:
-        latencies.clear()
-        start = time.perf_counter()
-        await asyncio.wait_for(
-            asyncio.gather(*(caller(send, start + seconds) for _ in range(callers))), seconds + 60
-        )
-        return time.perf_counter() - start
+    async with client(server, work, callers) as (send, read), asyncio.timeout(seconds + _PATIENCE_SECONDS):
+        due = time.perf_counter() + _WARM_UP_SECONDS
+        await asyncio.gather(*(caller(send) for _ in range(callers)))
 
-    processes = server.processes()
-    async with client(server, work, callers) as (send, read):
-        await keep_calling(send, _WARM_UP_SECONDS)
-        theirs, own = _cpu_seconds(processes), time.process_time()
-        elapsed = await keep_calling(send, seconds)
-        own, theirs = time.process_time() - own, _cpu_seconds(processes) - theirs
-    distinct = {
-        (row, reply if isinstance(reply, bytes) else id(reply)): reply
-        for row, reply in zip(sent, replies, strict=True)
-    }
+    distinct = {(row, reply if isinstance(reply, bytes) else id(reply)): reply for row, reply in replies}
     work.check([row for row, _ in distinct], [read(row, reply) for (row, _), reply in distinct.items()])
+    first, last = marks[:2]
+    count, elapsed, theirs, own = (end - start for start, end in zip(first, last, strict=True))
+    latency = statistics.median(latencies[first.replies : last.replies]) * 1e3
     memory = sum(process.memory_info().rss for process in processes) / 1e6
-    return Figures(
-        len(latencies) / elapsed, statistics.median(latencies) * 1e3, theirs / elapsed, own / elapsed, memory
-    )
-
-
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
+    return Figures(count / elapsed, latency, theirs / elapsed, own / elapsed, memory)

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
-import httpx
 import numpy as np
 import orjson
 from tritonclient.grpc.service_pb2 import ModelInferRequest, ModelInferResponse
@@ -64,18 +63,6 @@ async def mosec_by_aiohttp(server: Running, work: Workload, callers: int) -> Con
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=["user-agent", "accept", "accept-encoding"],
     ) as session:
-        yield send, lambda _, reply: reply
-
-
-@asynccontextmanager
-async def mosec_by_httpx(server: Running, work: Workload, callers: int) -> Connected:
-    objects, url = _objects(work), f"http://127.0.0.1:{server.http}/inference"
-
-    async def send(row: int) -> Any:
-        return orjson.loads((await client.post(url, content=orjson.dumps(objects[row]))).content)
-
-    limits = httpx.Limits(max_connections=callers, max_keepalive_connections=callers)
-    async with httpx.AsyncClient(limits=limits, timeout=None, trust_env=False, verify=False) as client:
         yield send, lambda _, reply: reply
 
 

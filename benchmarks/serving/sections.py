@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from benchmarks.serving.cases import ECHO, UNBATCHED, Case, ours, peer
+from benchmarks.serving.cases import ECHO, RUNTIMES, UNBATCHED, Case, ours, peer
 from benchmarks.serving.our_clients import scraped
 from benchmarks.serving.servers import Server
 
@@ -34,7 +34,8 @@ class Section:
 
 def unary(model: str) -> Iterator[Comparison]:
     case = ours(model, "unary gRPC")
-    yield Comparison(case, [peer(model, "MLServer gRPC"), peer(model, "MLServer REST")], 3)
+    yield Comparison(case, [peer(model, "MLServer gRPC")], 3)
+    yield Comparison(case, [peer(model, "MLServer REST")], 3)
     yield Comparison(case, [peer(model, "MLServer gRPC", "onnx")])
     if model == "table":
         yield Comparison(case, [ECHO], 0.8)
@@ -48,10 +49,9 @@ def fastest(model: str, interfaces: Sequence[str], target: float | None) -> Iter
 
 
 def python() -> Iterator[Comparison]:
-    """MLServer and LitServe are slower than these even when their load costs nothing."""
-    case, on_torch = ours("table", "AsyncInferenceClient"), peer("table", "mosec by aiohttp")
-    on_onnx = [peer("table", name, "onnx") for name in ("mosec by aiohttp", "mosec by httpx")]
-    yield Comparison(case, [on_torch, *on_onnx], 2)
+    """MLServer and LitServe are slower than these with no client to pay for, and httpx is far slower."""
+    rivals = [peer("table", "mosec by aiohttp", runtime) for runtime in RUNTIMES]
+    yield Comparison(ours("table", "AsyncInferenceClient"), rivals, 2)
 
 
 def json_rest(model: str) -> Iterator[Comparison]:

@@ -7,7 +7,7 @@ from benchmarks.serving.report import print_figures
 from benchmarks.serving.rounds import Bench, bench_options
 from benchmarks.serving.sections import CALLERS
 
-_BATCHING = {"batch": (16, 32, 64, 128), "wait_ms": (1, 5, 20)}
+_BATCHING = {"batch": (32, 64, 128), "wait_ms": (1, 5, 20, 100)}
 CHOICES: dict[str, dict[str, tuple[int, ...]]] = {
     "mosec": _BATCHING | {"workers": (1, 2)},
     "mlserver": _BATCHING | {"workers": (0, 1)},

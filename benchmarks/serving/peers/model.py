@@ -15,8 +15,9 @@ import orjson
 from PIL import Image
 
 from yoto_engine.data.images import encode_png
+from yoto_engine.parameters import PARAMETERS, unpack
 from yoto_engine.ports import COLUMNS, UNSEEN, Array, decoder
-from yoto_engine.runtimes import WEIGHTS, Function, onnx_functions
+from yoto_engine.runtimes import WEIGHTS, Function, graph_file
 from yoto_spec.models import Bundle
 
 Json = dict[str, Any]
@@ -29,12 +30,26 @@ def on_torch(bundle: Bundle, operation: str) -> Function:
     return OperationModule(restore(bundle), operation).on_arrays
 
 
+def on_onnx(bundle: Bundle, operation: str) -> Function:
+    """The graph that we serve, with ONNX Runtime's own defaults where ours give up speed to save memory."""
+    import onnxruntime
+
+    stored, used = unpack(bundle.files[PARAMETERS]), list(bundle.manifest.graphs[operation])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    values = [onnxruntime.OrtValue.ortvalue_from_numpy(stored[name]) for name in used]
+    options.add_external_initializers(used, values)
+    session = onnxruntime.InferenceSession(
+        bundle.files[graph_file(operation)], options, ["CPUExecutionProvider"]
+    )
+    names = [node.name for node in session.get_inputs()]
+    return lambda arrays: session.run(None, dict(zip(names, arrays.values(), strict=True)))
+
+
 class Network:
     def __init__(self, bundle: Bundle, runtime: str) -> None:
         operation, self.ports = next(iter(bundle.manifest.operations.items()))
-        self._function = (
-            on_torch(bundle, operation) if runtime == "torch" else onnx_functions(bundle, 1)[operation]
-        )
+        self._function = {"torch": on_torch, "onnx": on_onnx}[runtime](bundle, operation)
         self._decoders = {port.name: decoder(port) for port in self.ports.outputs}
         space = bundle.manifest.space
         self._middle = np.array([space.middle[term] for term in space.terms], np.float32)
