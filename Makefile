@@ -1,16 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PROTOC := $(BIN)/python -m grpc_tools.protoc
+OIP := service/yoto_service/oip
+FRESH := .venv/generated
 
-.PHONY: demo setup test soak bench lint format protos constraints
+.PHONY: demo setup test soak bench lint format protos check-protos constraints
+
+# Writes the stubs under the folder $(1).
+define generate
+$(PROTOC) -Iproto $(foreach kind,python grpc_python mypy mypy_grpc,--$(kind)_out=$(1)/proto) \
+	$(foreach kind,mypy mypy_grpc,--plugin=$(BIN)/protoc-gen-$(kind)) proto/yoto/v1/inference.proto
+$(PROTOC) -Iservice --descriptor_set_out=$(1)/$(OIP)/protocol.binpb $(OIP)/protocol.proto
+endef
 
 demo: .venv/.product  ## train over HTTP and predict over gRPC
 	$(BIN)/yoto demo
 
 setup: .venv/.tools  ## build .venv, with the test tools
 
-test: .venv/.tools
-	$(BIN)/pytest
+test: .venv/.tools  ## in two processes; a file's tests stay together, because they share servers
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 soak: .venv/.tools  ## the long fault and fuzz tests
 	$(BIN)/pytest -m soak -s
@@ -18,7 +28,7 @@ soak: .venv/.tools  ## the long fault and fuzz tests
 bench: .venv/.tools  ## speed beside the alternatives; DATA is the folder of public data sets
 	$(BIN)/python -m benchmarks $(or $(DATA),$(YOTO_TEST_DATA))
 
-lint: .venv/.tools
+lint: .venv/.tools check-protos
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,17 +37,27 @@ lint: .venv/.tools
 format: .venv/.tools
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+	$(BIN)/buf format --write proto
 
-protos: export PATH := $(abspath $(BIN)):$(PATH)
 protos: .venv/.tools  ## regenerate the stubs after changing a .proto file
-	buf lint proto
-	python -m grpc_tools.protoc -Iproto --python_out=proto --grpc_python_out=proto \
-		--mypy_out=proto --mypy_grpc_out=proto proto/yoto/v1/inference.proto
-	python -m grpc_tools.protoc -Iservice --descriptor_set_out=service/yoto_service/oip/protocol.binpb \
-		service/yoto_service/oip/protocol.proto
+	$(call generate,.)
 
-constraints:  ## pin what .venv holds now
-	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+check-protos: .venv/.tools  ## buf's checks, and that the stubs are what `make protos` would write
+	$(BIN)/buf lint proto
+	$(BIN)/buf format --diff --exit-code proto
+	rm -rf $(FRESH) && mkdir -p $(FRESH)/proto $(FRESH)/$(OIP)
+	$(call generate,$(FRESH))
+	@cd $(FRESH) && for file in $$(find * -type f); do \
+		cmp --silent $$file "$(CURDIR)/$$file" || { echo "$$file is stale; run make protos"; exit 1; }; \
+	done
+
+constraints:  ## pin what pyproject.toml needs, at the versions that .venv holds, and nothing else in .venv
+	$(BIN)/pip freeze --all --exclude-editable > .venv/held.txt
+	$(BIN)/pip install --quiet --dry-run --ignore-installed --constraint .venv/held.txt --report .venv/needed.json '.[dev]'
+	$(BIN)/python -c 'import json, sys; \
+		needed = [each["metadata"] for each in json.load(sys.stdin)["install"] if not each["is_direct"]]; \
+		print(*("{name}=={version}".format(**each).partition("+")[0] for each in needed), sep="\n")' \
+		< .venv/needed.json | LC_ALL=C sort --ignore-case --field-separator== --key=1,1 > constraints.txt
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
