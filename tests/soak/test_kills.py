@@ -10,7 +10,6 @@ import psutil
 import pytest
 
 from tests.support.cluster import DECIDED, PUBLISHED, STAGING, Cluster, family, saved, saving
-from tests.support.s3 import LocalS3
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.soak
@@ -99,23 +98,3 @@ def test_no_job_is_lost_stuck_or_doubled(tmp_path):
         print(
             f"{submitted} jobs, {stats.outcomes['requeued']} requeues, {kills.total()} kills: {dict(kills)}"
         )
-
-
-def test_workers_that_share_only_redis_and_a_bucket_drain_the_queue(tmp_path, monkeypatch):
-    with LocalS3() as s3, Cluster(tmp_path, s3.new_bucket(monkeypatch)) as cluster:
-        first = cluster.start_worker()
-        moved = cluster.submit(steps=3000, checkpoint_every=200)
-        wait_for(lambda: cluster.files.keys(f"checkpoints/{moved}"))
-        cluster.kill(first)
-        for _ in range(3):
-            cluster.start_worker()
-        unharmed = cluster.submit(steps=3000, checkpoint_every=200)
-        drained = [
-            cluster.finished(job) for job in [cluster.submit(model="one") for _ in range(min(JOBS, 20))]
-        ]
-
-        assert cluster.weights(moved) == cluster.weights(unharmed)
-        assert cluster.jobs.get(moved).resumed_from >= 200
-        assert sorted(job.version for job in drained) == list(range(1, len(drained) + 1))
-        assert len({job.worker for job in drained}) > 1
-        assert cluster.models.state("one").published == {job.id: job.version for job in drained}

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
@@ -11,6 +11,7 @@ import psutil
 from tests.support.bundles import DEMAND, shop_columns, table_of
 from tests.support.records import job_spec
 from tests.support.redis import LocalRedis
+from tests.support.stack import is_alive
 from tests.support.waiting import wait_for
 from yoto_store.datasets import DatasetStore
 from yoto_store.files import Files
@@ -35,14 +36,14 @@ def saved(step):
 
 
 class Cluster:
-    def __init__(self, folder, store_url=None):
+    def __init__(self, folder, store_url=None, lease_seconds=3):
         self.folder = folder
         self.redis = LocalRedis(folder)
         self.settings = StoreSettings(
             home=folder,
             store_url=store_url or str(folder / "store"),
             redis_url=self.redis.url,
-            lease_seconds=3,
+            lease_seconds=lease_seconds,
         )
         self.files = Files.open(self.settings)
         self.models = ModelStore(self.files)
@@ -93,6 +94,9 @@ class Cluster:
         wait_for(lambda: not any(map(is_alive, under)))
 
     def submit(self, **fields):
+        return self.jobs.submit(self.spec(**fields)).id
+
+    def spec(self, **fields):
         """A job of 100 steps with a checkpoint every 20, for a model of its own."""
         self._submitted += 1
         defaults = {
@@ -104,7 +108,7 @@ class Cluster:
             "validate_every": 50,
             "checkpoint_every": 20,
         }
-        return self.jobs.submit(job_spec(**defaults | fields)).id
+        return job_spec(**defaults | fields)
 
     def finished(self, job_id):
         return wait_for(lambda: (job := self.jobs.get(job_id)).finished and job)
@@ -139,9 +143,3 @@ def family(worker):
     """The worker, its nursery and the child that is training, as far as they exist."""
     process = psutil.Process(worker.pid)
     return [process, *process.children(recursive=True)]
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False

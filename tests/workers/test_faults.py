@@ -12,7 +12,8 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 from tests.support.bundles import DEMAND
-from tests.support.cluster import DECIDED, PUBLISHED, STAGING, Cluster, family, is_alive, saved, saving
+from tests.support.cluster import DECIDED, PUBLISHED, STAGING, Cluster, family, saved, saving
+from tests.support.stack import is_alive
 from tests.support.waiting import wait_for
 from yoto_spec.errors import Conflict
 from yoto_store.attempts import MOST_CRASHES
