@@ -3,7 +3,7 @@
 name: yoto
 
 x-yoto: &yoto
-  image: yoto-serve
+  # No `image`: services that build in parallel under one name collide. They share their layers anyway.
   build: .
   init: true
   restart: unless-stopped
@@ -35,7 +35,7 @@ services:
     volumes: ["secrets:/secrets"]
 
   redis:
-    image: valkey/valkey:8-alpine
+    image: valkey/valkey:9-alpine
     command: [valkey-server, --port, "6379", --dir, /data, --appendonly, "yes", --appendfsync, always,
               --save, "", --maxmemory-policy, noeviction]
     user: valkey
@@ -74,6 +74,8 @@ services:
       YOTO_REDIS_URL: redis://redis:6379/0
       # Pretrained features for style transfer are downloaded once.
       HF_HOME: /data/huggingface
+      # A name with no value takes the shell's, if that has one.
+      OMP_NUM_THREADS:
     shm_size: 1gb
     networks: [default, queue]
     volumes: ["data:/data"]
@@ -91,6 +93,7 @@ services:
       <<: *listening
       YOTO_HTTP_PORT: "8001"
       YOTO_GRPC_PORT: "50051"
+      YOTO_PROCESSES:
     ports: ["127.0.0.1:8001:8001", "127.0.0.1:50051:50051"]
     volumes: ["data:/data", "secrets:/secrets:ro"]
     depends_on:

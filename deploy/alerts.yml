@@ -28,10 +28,10 @@ groups:
       - alert: YotoJobsFailing
         expr: max by (outcome) (increase(yoto_job_outcomes_total{outcome=~"failed|requeued"}[30m])) > 3
         labels: {severity: ticket}
-        annotations: {summary: "More than three jobs were {{ $labels.outcome }} in half an hour."}
+        annotations: {summary: "More than three attempts ended as {{ $labels.outcome }} in half an hour."}
 
       - alert: YotoCallsFailing
-        expr: sum by (error) (rate(yoto_errors_total{error=~"YotoError|Unreadable|Overloaded"}[5m])) > 0
+        expr: sum by (error) (rate(yoto_errors_total{error=~"YotoError|Unreadable|Unavailable|Overloaded"}[5m])) > 0
         for: 5m
         labels: {severity: page}
         annotations: {summary: "Calls keep ending in {{ $labels.error }}."}

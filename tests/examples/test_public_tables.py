@@ -1,5 +1,6 @@
 """The example jobs with their defaults on public data: in over HTTP, out over gRPC."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,14 @@ import pytest
 from tests.support.bundles import job, read
 from tests.support.runs import fit, supervised
 from tests.support.stack import shared_stack, yoto
+from yoto_cli.documents import load_yaml
 from yoto_client import InferenceClient
 from yoto_engine.submission import split_job
+from yoto_spec.jobs import JobSpec
+from yoto_spec.schema import parse
 
-JOBS = Path(__file__).parents[2] / "examples/jobs"
+EXAMPLES = Path(__file__).parents[2] / "examples"
+JOBS = EXAMPLES / "jobs"
 
 
 @pytest.fixture
@@ -25,23 +30,45 @@ def client():
         yield client
 
 
+def written(name):
+    return parse(JobSpec, load_yaml((JOBS / f"{name}.yaml").read_text(), name))
+
+
+@cache
+def trained(name, tables):
+    done = yoto("submit", JOBS / f"{name}.yaml", "--url", shared_stack().url, cwd=tables)
+    assert done.returncode == 0, done.stderr
+    return shared_stack().client.model(written(name).model)
+
+
 @pytest.fixture
 def unseen(tables):
     """Submit an example, and give the rows of its file that the model has not seen."""
 
-    def submit(name, model):
-        done = yoto("submit", JOBS / f"{name}.yaml", "--url", shared_stack().url, cwd=tables)
-        assert done.returncode == 0, done.stderr
-        spec = shared_stack().client.model(model).spec
-        table = read(next(tables.glob(f"{name}.*")) if name != "energy" else tables / "ENB2012_data.xlsx")
-        rows = split_job(job(spec.task), table, {}).test.index
+    def submit(name):
+        table = read(tables / written(name).dataset)
+        rows = split_job(job(trained(name, tables).spec.task), table, {}).test.index
         return table.cells([column.name for column in table.profile.columns], rows)
 
     return submit
 
 
+def test_every_file_in_examples_is_run():
+    """Each job is run below, and test_restoration.py runs that package. Anything else needs a test."""
+    package = {"Dockerfile", "job.yaml", "pyproject.toml", "yoto_restoration.py"}
+    found = {path for path in EXAMPLES.rglob("[!.]*") if path.is_file() and "__pycache__" not in path.parts}
+    assert found == {*JOBS.glob("*.yaml"), *(EXAMPLES / "restoration" / name for name in package)}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in JOBS.glob("*.yaml")))
+def test_each_job_trains_a_front(name, request):
+    model = written(name).model  # so that it is at least read where there is no data
+    trained(name, request.getfixturevalue("tables"))
+    assert len(shared_stack().client.front(model).points) > 1
+
+
 def test_housing_gives_the_quantile_of_each_weight(unseen, client):
-    houses = unseen("housing", "housing")
+    houses = unseen("housing")
     for weight in (0.1, 0.3, 1, 3, 10):
         predicted = client.predict("housing", houses, weights={"under": weight}).outputs["median_house_value"]
         share = np.mean(np.array(houses["median_house_value"]) <= predicted)
@@ -49,7 +76,7 @@ def test_housing_gives_the_quantile_of_each_weight(unseen, client):
 
 
 def test_bank_trades_precision_for_recall_at_honest_probabilities(unseen, client):
-    customers = unseen("bank", "bank")
+    customers = unseen("bank")
     actual, recalls, precisions = np.array(customers["y"]) == "yes", [], []
     for weight in (1, 3, 10, 50):
         outputs = client.predict("bank", customers, weights={"missed": weight}).outputs
@@ -62,7 +89,7 @@ def test_bank_trades_precision_for_recall_at_honest_probabilities(unseen, client
 
 
 def test_adult_meets_a_goal_on_its_separate_test_file(unseen, client, tables):
-    names = list(unseen("adult", "income"))
+    names = list(unseen("adult"))
     table = read(tables / "adult.test", columns=names)
     people = table.cells(names, np.arange(table.rows))
     goal = {"maximize": "accuracy", "subject_to": {"parity_gap": {"max": 0.05}}}
@@ -73,7 +100,7 @@ def test_adult_meets_a_goal_on_its_separate_test_file(unseen, client, tables):
 
 
 def test_each_energy_target_is_best_at_its_own_end(unseen, client):
-    buildings = unseen("energy", "energy")
+    buildings = unseen("energy")
     low, high = (client.predict("energy", buildings, weights={"cooling": end}).outputs for end in (0.01, 100))
 
     def error(outputs, target):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,18 +26,16 @@ def pairs(rows, height, width):
     return {"noisy": noisy.astype(np.uint8), "clean": clean.astype(np.uint8)}
 
 
+def install(target):
+    """By the command in its Dockerfile, with our own dependencies."""
+    ((mount, command),) = re.findall(r"RUN --mount=target=(\S+) (.+)", (EXAMPLE / "Dockerfile").read_text())
+    arguments = [EXAMPLE if word == mount else word for word in command.split()]
+    offline = ["--no-index", "--no-deps", "--no-build-isolation"]
+    subprocess.run([sys.executable, "-m", *arguments, *offline, "--target", target], check=True)
+
+
 def test_the_example_installs_trains_through_the_api_and_serves_over_grpc(tmp_path):
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-index",
-        "--no-deps",
-        "--no-build-isolation",
-    ]
-    subprocess.run([*pip, "--no-cache-dir", "--target", tmp_path / "site", EXAMPLE], check=True)
+    install(tmp_path / "site")
     job = yaml.safe_load((EXAMPLE / "job.yaml").read_text())
     np.savez(tmp_path / job["dataset"], **pairs(400, 12, 12))
     job |= {"task": job["task"] | {"width": 4}, "steps": 150, "validate_every": 150}

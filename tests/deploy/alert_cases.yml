@@ -1,0 +1,85 @@
+# For `promtool test rules`. Samples are a minute apart, and a case without `exp_alerts` expects silence.
+rule_files: [../../deploy/alerts.yml]
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="yoto", instance="api:8000"}', values: 1 0 1 1 0 0 0}
+      - {series: 'yoto_redis_up{instance="api:8000"}', values: 1 0 1 1 0 0 0}
+    alert_rule_test:
+      - {alertname: YotoPartDown, eval_time: 1m}
+      - {alertname: YotoRedisDown, eval_time: 1m}
+      - alertname: YotoPartDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: page, job: yoto, instance: "api:8000"}
+            exp_annotations: {summary: "api:8000 does not answer."}
+      - alertname: YotoRedisDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: page, instance: "api:8000"}
+            exp_annotations: {summary: "The API cannot reach Redis, so jobs are refused. Inference goes on."}
+
+  - interval: 1m
+    input_series:
+      - {series: yoto_workers, values: 1 0 0 1 0x70}
+      - {series: 'yoto_jobs_queued{device="cuda"}', values: 2x70}
+      - {series: 'yoto_jobs_queued{device="cpu"}', values: 9x30 0 9x40}
+    alert_rule_test:
+      - {alertname: YotoNoWorker, eval_time: 8m}
+      - {alertname: YotoQueueBacklog, eval_time: 59m}
+      - alertname: YotoNoWorker
+        eval_time: 9m
+        exp_alerts:
+          - {exp_labels: {severity: page}, exp_annotations: {summary: No worker is alive.}}
+      - alertname: YotoQueueBacklog
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: ticket, device: cuda}
+            exp_annotations: {summary: Jobs for device cuda have queued for an hour. Add workers.}
+
+  # Every API reports the same counts, which must not be added up.
+  - interval: 1m
+    input_series:
+      - {series: 'yoto_job_outcomes_total{instance="a", outcome="failed"}', values: &failed 0x30 2x9 5x10}
+      - {series: 'yoto_job_outcomes_total{instance="b", outcome="failed"}', values: *failed}
+      - {series: 'yoto_job_outcomes_total{instance="a", outcome="succeeded"}', values: 0+5x50}
+    alert_rule_test:
+      - {alertname: YotoJobsFailing, eval_time: 35m}
+      - alertname: YotoJobsFailing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: ticket, outcome: failed}
+            exp_annotations: {summary: More than three attempts ended as failed in half an hour.}
+
+  # Neither callers' mistakes nor a lone failure wake anyone.
+  - interval: 1m
+    input_series:
+      - {series: 'yoto_errors_total{error="InvalidInput"}', values: 0+100x30}
+      - {series: 'yoto_errors_total{error="YotoError"}', values: 0x2 1x30}
+      - {series: 'yoto_errors_total{error="Unavailable"}', values: 0x14 1+1x15}
+    alert_rule_test:
+      - {alertname: YotoCallsFailing, eval_time: 7m}
+      - {alertname: YotoCallsFailing, eval_time: 8m}
+      - alertname: YotoCallsFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: page, error: Unavailable}
+            exp_annotations: {summary: Calls keep ending in Unavailable.}
+
+  # Of a thousand calls a minute, twenty to one model are slow, and five to the other.
+  - interval: 1m
+    input_series:
+      - {series: 'yoto_request_seconds_bucket{model="slow", le="0.25"}', values: 0+980x20}
+      - {series: 'yoto_request_seconds_bucket{model="slow", le="0.5"}', values: 0+1000x20}
+      - {series: 'yoto_request_seconds_bucket{model="slow", le="+Inf"}', values: 0+1000x20}
+      - {series: 'yoto_request_seconds_bucket{model="fast", le="0.25"}', values: 0+995x20}
+      - {series: 'yoto_request_seconds_bucket{model="fast", le="0.5"}', values: 0+1000x20}
+      - {series: 'yoto_request_seconds_bucket{model="fast", le="+Inf"}', values: 0+1000x20}
+    alert_rule_test:
+      - {alertname: YotoSlowPredictions, eval_time: 9m}
+      - alertname: YotoSlowPredictions
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: ticket, model: slow}
+            exp_annotations: {summary: One call in a hundred to slow takes over 250 ms.}
