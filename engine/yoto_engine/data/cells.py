@@ -18,9 +18,8 @@ BLANKS = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", 
 MICROSECONDS_PER_DAY = 86_400_000_000
 CURRENCIES = "$€£¥₹"
 _EPOCH, _ONE_DAY = datetime(1970, 1, 1), timedelta(days=1)
-MILLISECONDS_OF_CALENDAR = [
-    (end - _EPOCH) // timedelta(milliseconds=1) for end in (datetime.min, datetime.max)
-]
+FIRST_MILLISECOND = (datetime.min - _EPOCH) // timedelta(milliseconds=1)
+LAST_MILLISECOND = (datetime.max - _EPOCH) // timedelta(milliseconds=1)
 
 
 def _number_pattern(point: str, thousands: str) -> str:
@@ -164,6 +163,6 @@ def _microseconds(year: str, month: str, day: str, *time: str | None) -> int:
 
 def write_date(days: float) -> str:
     """The ISO 8601 text that `read_date` reads as `days`, to the millisecond."""
-    first, last = MILLISECONDS_OF_CALENDAR
-    moment = _EPOCH + timedelta(milliseconds=min(max(round(days * 86_400_000), first), last))
+    milliseconds = min(max(round(days * 86_400_000), FIRST_MILLISECOND), LAST_MILLISECOND)
+    moment = _EPOCH + timedelta(milliseconds=milliseconds)
     return moment.isoformat().removesuffix("T00:00:00")

@@ -61,7 +61,7 @@ def dates(texts: pa.Array, order: DateOrder | None) -> Floats:
 
 def write_dates(days: pa.Array) -> pa.Array:
     """What `write_date` makes of each."""
-    milliseconds = np.rint(floats(days) * 86_400_000).clip(*cells.MILLISECONDS_OF_CALENDAR)
+    milliseconds = np.rint(floats(days) * 86_400_000).clip(cells.FIRST_MILLISECOND, cells.LAST_MILLISECOND)
     moments = pa.array(milliseconds, from_pandas=True).cast(pa.int64()).cast(pa.timestamp("ms"))
     texts = pc.binary_replace_slice(moments.cast(pa.timestamp("us")).cast(pa.string()), 10, 11, "T")
     return pc.replace_substring(pc.replace_substring(texts, "T00:00:00.000000", ""), ".000000", "")
