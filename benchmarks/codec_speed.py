@@ -55,7 +55,8 @@ def corners(data: Path) -> Table:
     paths = sorted(data.glob("images/photos/train/*.jpg"))[:40]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(file := Path(folder) / "corners.npz", images=[picture(path)[:64, :64] for path in paths])
-        return read(file)
+        table: Table = read(file)
+    return table
 
 
 def compare(photos: Table, paths: list[Path], width: int, threads: int) -> Iterator[list[object]]:

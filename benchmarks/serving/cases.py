@@ -25,13 +25,14 @@ PEERS: dict[str, tuple[str, Client]] = {
 }
 RUNTIMES = {"torch": "torch", "onnx": "ONNX Runtime"}
 
-#: The best that `benchmarks.serving.tuning` found on one core, for 128 callers.
+#: Chosen with `benchmarks.serving.tuning`, on one core and for 128 callers. Under that load a batch fills
+#: before its wait is over, so a long wait costs nothing.
 BEST: dict[str, dict[str, Any]] = {
-    "mosec": {"batch": 64, "wait_ms": 20, "workers": 1},
+    "mosec": {"batch": 64, "wait_ms": 10, "workers": 1},
     "mlserver": {"batch": 64, "wait_ms": 100, "workers": 0},
     "litserve": {"batch": 64, "wait_ms": 100, "workers": 1, "fast_queue": True},
 }
-UNBATCHED = {"batch": 1, "wait_ms": 0}
+UNBATCHED: dict[str, Any] = {"batch": 1, "wait_ms": 0}
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def ours(model: str, interface: str) -> Case:
 def peer(model: str, name: str, runtime: str = "torch", **settings: Any) -> Case:
     program, client = PEERS[name]
     server = Server(program, model, {"runtime": runtime} | BEST[program] | settings)
-    return Case(f"{name} on {RUNTIMES[runtime]}", server, client)
+    return Case(f"{name} on {RUNTIMES[runtime]}, batch {server.settings['batch']}", server, client)
 
 
 ECHO = Case("grpcio echo", Server("echo", "table", {}), peer_clients.echo)

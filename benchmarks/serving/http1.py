@@ -45,6 +45,8 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         assert self._reply
+        if self._reply.cancelled():
+            return
         self._idle.append(self)
         if (status := self._parser.get_status_code()) == 200:
             self._reply.set_result(self._body)

@@ -51,20 +51,18 @@ async def measure(server: Running, client: Client, work: Workload, callers: int,
     latencies: list[float] = []
     marks: list[Mark] = []
 
-    async def caller(send: Send) -> None:
-        nonlocal due
+    async def caller(send: Send, warm_at: float) -> None:
         while len(marks) < 2:
             began = time.perf_counter()
             replies.append((row := next(rows), await send(row)))
             latencies.append((now := time.perf_counter()) - began)
-            if now > due and len(replies) % callers == 0:
+            if len(replies) % callers == 0 and now > (marks[0].seconds + seconds if marks else warm_at):
                 used = sum(sum(process.cpu_times()[:2]) for process in processes)
                 marks.append(Mark(len(replies), now, used, time.process_time()))
-                due = now + seconds
 
     async with client(server, work, callers) as (send, read), asyncio.timeout(seconds + _PATIENCE_SECONDS):
-        due = time.perf_counter() + _WARM_UP_SECONDS
-        await asyncio.gather(*(caller(send) for _ in range(callers)))
+        warm_at = time.perf_counter() + _WARM_UP_SECONDS
+        await asyncio.gather(*(caller(send, warm_at) for _ in range(callers)))
 
     distinct = {(row, reply if isinstance(reply, bytes) else id(reply)): reply for row, reply in replies}
     work.check([row for row, _ in distinct], [read(row, reply) for (row, _), reply in distinct.items()])

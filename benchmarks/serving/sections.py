@@ -42,10 +42,13 @@ def unary(model: str) -> Iterator[Comparison]:
 
 
 def fastest(model: str, interfaces: Sequence[str], target: float | None) -> Iterator[Comparison]:
-    on_torch = [peer(model, name) for name in ("mosec", "MLServer gRPC", "LitServe")]
+    """mosec is by far the fastest peer, and which of these batch sizes suits it depends on the machine."""
+    on_torch, on_onnx = (
+        [peer(model, "mosec", runtime, batch=rows) for rows in (64, 128)] for runtime in RUNTIMES
+    )
     for interface in interfaces:
         yield Comparison(ours(model, interface), on_torch, target)
-        yield Comparison(ours(model, interface), [peer(model, "mosec", "onnx")])
+        yield Comparison(ours(model, interface), on_onnx)
 
 
 def python() -> Iterator[Comparison]:

@@ -7,11 +7,11 @@ from benchmarks.serving.report import print_figures
 from benchmarks.serving.rounds import Bench, bench_options
 from benchmarks.serving.sections import CALLERS
 
-_BATCHING = {"batch": (32, 64, 128), "wait_ms": (1, 5, 20, 100)}
+_BATCHING = {"batch": (32, 64, 128), "wait_ms": (1, 10, 100)}
 CHOICES: dict[str, dict[str, tuple[int, ...]]] = {
     "mosec": _BATCHING | {"workers": (1, 2)},
     "mlserver": _BATCHING | {"workers": (0, 1)},
-    "litserve": _BATCHING | {"wait_ms": (0, 5, 20, 100), "workers": (1, 2), "fast_queue": (False, True)},
+    "litserve": _BATCHING | {"wait_ms": (0, 10, 100), "workers": (1, 2), "fast_queue": (False, True)},
 }
 
 

@@ -4,6 +4,7 @@ Whole batches are converted at once. Nothing is validated or counted, and a repl
 """
 
 import base64
+import gc
 import io
 import math
 import pickle
@@ -107,4 +108,6 @@ class PictureModel(Network):
 
 def load(path: str, runtime: str) -> TableModel | PictureModel:
     bundle: Bundle = pickle.loads(Path(path).read_bytes())
-    return (TableModel if bundle.manifest.task == "supervised" else PictureModel)(bundle, runtime)
+    model = (TableModel if bundle.manifest.task == "supervised" else PictureModel)(bundle, runtime)
+    gc.freeze()  # or each full collection walks through all of torch
+    return model

@@ -1,5 +1,6 @@
 """LitServe, without its access log."""
 
+import gc
 import json
 import os
 from typing import Any
@@ -24,6 +25,7 @@ if __name__ == "__main__":
     server = litserve.LitServer(
         api, accelerator="cpu", workers_per_device=SETTINGS["workers"], fast_queue=SETTINGS["fast_queue"]
     )
+    gc.freeze()  # for the HTTP process, which is forked from this one
     server.run(
         "127.0.0.1", SETTINGS["http"], num_api_servers=1, log_level="error", generate_client_file=False
     )
