@@ -1,6 +1,7 @@
 """The HTTP API without a server, so that a command does the same on a home folder as on a running stack."""
 
 import asyncio
+import threading
 from pathlib import Path
 
 import httpx
@@ -21,12 +22,15 @@ class InProcess(httpx.BaseTransport):
         self._context = Context(settings)
         self._app = httpx.ASGITransport(api_app(self._context))
         self._loop = asyncio.Runner()
+        self._turn = threading.Lock()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        return self._loop.run(self._answer(request))
+        with self._turn:
+            return self._loop.run(self._answer(request))
 
     def close(self) -> None:
-        self._loop.close()
+        with self._turn:
+            self._loop.close()
         self._context.jobs.close()
 
     async def _answer(self, request: httpx.Request) -> httpx.Response:

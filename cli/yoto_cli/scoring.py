@@ -1,9 +1,9 @@
 """Scoring a file of any size, a chunk at a time, with one version at fixed λ."""
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,9 +22,12 @@ from yoto_spec.limits import Limits
 from yoto_spec.models import Port
 
 Chunk = Mapping[str, Any]
+Answer = tuple[Chunk, SweepReply]
 
 _VALUES_PER_CHUNK = 200_000
 _PICTURES_PER_CHUNK = 64
+# One call is put into JSON, or read from it, while the server works on another.
+_CALLS_AT_ONCE = 2
 
 
 class Choice(NamedTuple):
@@ -65,20 +68,14 @@ class Scorer:
         with (
             open_sheet(output, self._ports, choice.grid) as sheet,
             progress_bar() as bar,
-            ThreadPoolExecutor(1) as writer,  # one chunk is written while the server works on the next
         ):
             task = bar.add_task("reading", total=None, detail="")
             with open_stream(source, inputs, options=options, limits=Limits(), size=size) as stream:
-                rows, written = 0, writer.submit(lambda: None)
-                for chunk in stream.chunks:
-                    for part, reply in self._answers(chunk, choice, rows):
-                        written.result()
-                        written = writer.submit(sheet.add, part, reply.points)
-                        self._blanks.update(reply.blanks)
-                        self._unseen.update(reply.unseen)
-                    rows += len(chunk[inputs[0].name])
-                    bar.update(task, description="scoring", total=stream.rows, completed=rows)
-                written.result()
+                for part, reply in self._in_order(stream.chunks, choice):
+                    sheet.add(part, reply.points)
+                    self._blanks.update(reply.blanks)
+                    self._unseen.update(reply.unseen)
+                    bar.update(task, description="scoring", total=stream.rows, completed=sheet.rows)
         for note in stream.notes:
             remark(f"note: {note}")
         for what, counts in (("blank values", self._blanks), ("categories new to the model", self._unseen)):
@@ -93,7 +90,19 @@ class Scorer:
         outputs = sum(int(np.prod(port.shape)) for port in ports.outputs)
         return max(_VALUES_PER_CHUNK // (len(self._columns) + points * (outputs + 2)), 1)
 
-    def _answers(self, chunk: Chunk, choice: Choice, start: int) -> Iterator[tuple[Chunk, SweepReply]]:
+    def _in_order(self, chunks: Iterator[Chunk], choice: Choice) -> Iterator[Answer]:
+        pending: deque[Future[list[Answer]]] = deque()
+        start = 0
+        with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+            for chunk in chunks:
+                pending.append(pool.submit(list, self._answers(chunk, choice, start)))
+                if not start or len(pending) > _CALLS_AT_ONCE:  # the first settles λ, so it goes alone
+                    yield from pending.popleft().result()
+                start += len(chunk[self._columns[0].name])
+            for future in pending:
+                yield from future.result()
+
+    def _answers(self, chunk: Chunk, choice: Choice, start: int) -> Iterator[Answer]:
         """A chunk that is past one of the server's limits goes in halves."""
         try:
             yield (
