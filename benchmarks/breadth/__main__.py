@@ -11,7 +11,7 @@ from benchmarks.reporting import command_line, print_table
 STACKS = [
     [uploads.gigabyte],
     [uploads.upload],
-    [jobs.jobs],
+    [jobs.table_jobs, jobs.picture_jobs, jobs.photo_jobs],
     [models.questions, models.predict, models.listings],
 ]
 NAMES = [section.__name__ for sections in STACKS for section in sections]

@@ -1,6 +1,7 @@
 """What a job costs before its first step and after its last, on an idle worker.
 
-Each has its task's default network, and only a few steps.
+Each takes only a few steps. The networks are the defaults, but for style, whose default front takes minutes
+on a CPU.
 """
 
 import time
@@ -29,22 +30,31 @@ def table_job(site: Site, rows: int, seed: int = 0) -> Job:
     return {"model": f"returns-{rows}", "dataset": dataset, "task": task, "split": {"kind": "random"}}
 
 
-def jobs(site: Site) -> Iterator[Row]:
-    client, rows, pictures = site.up.client, f"{inputs.ROWS:,} rows", f"{inputs.PICTURES:,} pictures"
-    sizes = inputs.ROWS, 10 * inputs.ROWS
+def table_jobs(site: Site) -> Iterator[Row]:
+    rows, sizes = f"{inputs.ROWS:,} rows", (inputs.ROWS, 10 * inputs.ROWS)
     yield from _rows(site, "table", rows, [table_job(site, size) for size in sizes])
     later = [table_job(site, size, seed=1) | {"init_from": f"returns-{size}"} for size in sizes]
     yield from _rows(site, "table, warm start on new rows", rows, later)
 
+
+def picture_jobs(site: Site) -> Iterator[Row]:
+    client, pictures = site.up.client, f"{inputs.PICTURES:,} pictures"
     spots = [client.upload(inputs.arrays(site.folder, inputs.PICTURES * times)).id for times in (1, 10)]
     for name, task in {"classifier": _costs_of_mistakes("label", "1"), "vae": {"kind": "vae"}}.items():
         yield from _rows(site, name, pictures, [{"model": name, "dataset": d, "task": task} for d in spots])
 
+
+def photo_jobs(site: Site) -> Iterator[Row]:
+    client = site.up.client
     photos = client.upload(site.data / "images/photos")
     style = client.upload(min((site.data / "images/styles").glob("*.jpg"))).id
-    for task in ({"kind": "codec"}, {"kind": "style", "styles": {"painting": style}}):
+    small = {"features": "timm/resnet18.a1_in1k", "image_size": 64, "style_size": 96}
+    for name, task in {
+        "codec": {"kind": "codec"},
+        "small style": {"kind": "style", "styles": {"painting": style}, **small},
+    }.items():
         job = {"model": task["kind"], "dataset": photos.id, "task": task, "steps": 3}
-        yield from _rows(site, str(task["kind"]), f"{photos.rows} photos", [job])
+        yield from _rows(site, name, f"{photos.rows} photos", [job])
 
 
 def _rows(site: Site, name: str, size: str, specs: list[Job]) -> Iterator[Row]:
