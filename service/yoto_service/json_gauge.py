@@ -7,6 +7,8 @@ from yoto_spec.errors import TooLarge
 from yoto_spec.limits import Limits
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
+_NOT_NESTING = _NOT_STRUCTURE + b","
+_ALL_SQUARE = bytes.maketrans(b"{}", b"[]")
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 _BYTES_AT_ONCE = 2**18
 # A row may be an object that holds some tensors.
@@ -32,7 +34,12 @@ class JsonGauge:
             self._measure(self._marks(text[start : start + _BYTES_AT_ONCE]))
 
     def _is_plainly_small(self, text: bytes) -> bool:
-        return len(text) <= self._widest and text.count(b"[") + text.count(b"{") <= self._limits.max_nesting
+        """A short text can only be too deep, and its two innermost levels hold nearly all its brackets."""
+        if len(text) > self._widest:
+            return False
+        marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_ALL_SQUARE, _NOT_NESTING)
+        outer = marks.replace(b'""', b"").replace(b"[]", b"").replace(b"[]", b"")
+        return outer.count(b"[") + 2 <= self._limits.max_nesting
 
     def _marks(self, text: bytes) -> Array:
         """The brackets and commas outside strings."""
