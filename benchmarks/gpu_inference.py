@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks import vae
 from benchmarks.reporting import arguments, print_table
-from benchmarks.training_steps import milliseconds
+from benchmarks.timing import in_turns, milliseconds
 from tests.support.bundles import read, train
 from tests.support.fashion import fashion
 from tests.support.runs import supervised
@@ -32,7 +32,7 @@ def compare(name: str, bundle: Bundle, table: Table) -> Iterator[list[object]]:
         batch = example_call(
             task, operation, task.sample_inputs(Rows.all(table)[:rows]), survey(task.space, 8)
         )
-        mine, *others = milliseconds([partial(each, batch) for each in functions], 30)
+        mine, *others = in_turns([partial(milliseconds, partial(each, batch), 30) for each in functions])
         error = np.abs(functions[0](batch)[-1] - functions[-1](batch)[-1]).max()
         yield [name, rows, mine, *(f"{each:.2f} ({each / mine:.1f}×)" for each in others), f"{error:.0e}"]
 

@@ -7,11 +7,12 @@ enough to compile, and there is an expert's loop: data on the device, channels l
 allows it, fused Adam, and torch.compile with its own CUDA graphs.
 """
 
-import statistics
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
+from itertools import chain
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from torch.utils.data import DataLoader, StackDataset
 
 from benchmarks import codec, style, vae
 from benchmarks.reporting import arguments, print_table
+from benchmarks.timing import ROUNDS, in_turns, milliseconds
 from tests.support.bundles import job, read
 from tests.support.fashion import fashion
 from tests.support.runs import supervised
@@ -35,7 +37,6 @@ from yoto_engine.training.plan import Plan
 from yoto_spec.jobs import JobSpec
 from yoto_spec.limits import Limits
 
-ROUNDS = 7
 Stepper = Callable[[], object]
 Trainer = Callable[[Task[Any, Any], Batch, Plan], Stepper]
 #: A job, its data and its other datasets.
@@ -94,20 +95,6 @@ def ours(task: Task[Any, Any], examples: Batch, plan: Plan, steps: int) -> Stepp
     return loop.advance
 
 
-def milliseconds(steppers: list[Stepper], steps: int) -> list[float]:
-    """The loops take turns, so that a busy moment hits them alike. The first round warms them up."""
-    rounds: list[list[float]] = [[] for _ in steppers]
-    for _ in range(ROUNDS + 1):
-        for step, times in zip(steppers, rounds, strict=True):
-            started = time.perf_counter()
-            for _ in range(steps):
-                step()
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()
-            times.append((time.perf_counter() - started) * 1000 / steps)
-    return [statistics.median(times[1:]) for times in rounds]
-
-
 def cases(data: Path, full: bool) -> dict[str, Case]:
     adult, housing = (read(data / "tables" / name) for name in ("adult.csv", "housing.csv"))
     parity = {"kind": "parity_gap", "column": "income-per-year", "group": "sex"}
@@ -126,10 +113,20 @@ def cases(data: Path, full: bool) -> dict[str, Case]:
     }
 
 
-def start(case: Case, trainer: Trainer) -> Stepper:
+_step: Stepper
+
+
+def start(case: Case, trainer: Trainer, steps: int) -> float:
+    """Set up this process's loop, and give the seconds that its first steps take."""
+    global _step
     task, parts = prepare(*case, Limits())
     plan = Plan.of(case[0], task.defaults(len(parts.training)), len(parts.training))
-    return trainer(task, task.examples(parts.training), plan)
+    _step = trainer(task, task.examples(parts.training), plan)
+    return milliseconds(_step, steps) * steps / 1000
+
+
+def time_steps(steps: int) -> float:
+    return milliseconds(_step, steps)
 
 
 def main(data: Path, steps: int) -> None:
@@ -139,14 +136,23 @@ def main(data: Path, steps: int) -> None:
     if on_gpu:
         mine["in a long run"], rivals["expert loop"] = partial(ours, steps=10**8), expert
 
-    def rows() -> Iterator[list[object]]:
-        for name, case in cases(data, on_gpu).items():
-            torch.compiler.reset()
-            times = milliseconds([start(case, each) for each in (mine | rivals).values()], steps)
-            own, others = times[: len(mine)], times[len(mine) :]
-            yield [name, *own, *(f"{each:.2f} ({each / own[-1]:.2f}×)" for each in others)]
-
-    print_table(["job", *mine, *rivals], rows())
+    # Each loop has a process. The expert's frees cuBLAS's workspaces, which other CUDA graphs may be using.
+    jobs, trainers, rows = cases(data, on_gpu), (mine | rivals).values(), []
+    loops = {name: [ProcessPoolExecutor(1, get_context("spawn")) for _ in trainers] for name in jobs}
+    first_steps = {
+        name: [
+            loop.submit(start, case, each, steps) for loop, each in zip(loops[name], trainers, strict=True)
+        ]
+        for name, case in jobs.items()
+    }
+    wait(chain(*first_steps.values()))
+    for name, own in loops.items():
+        slowest = max(each.result() for each in first_steps[name][: len(mine)])
+        times = in_turns([lambda loop=loop: loop.submit(time_steps, steps).result() for loop in own])
+        best = times[len(mine) - 1]
+        ratios = [f"{each:.2f} ({each / best:.2f}×)" for each in times[len(mine) :]]
+        rows.append([name, *times[: len(mine)], *ratios, *[f"{slowest:.0f}"] * on_gpu])
+    print_table(["job", *mine, *rivals, *["seconds to compile"] * on_gpu], rows)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from yoto_engine.replay import Replayed
 from yoto_engine.training.step import Step
 from yoto_spec.progress import Host, Note
 
-#: Compiling takes about a third of this, and saves a third to a half of each step.
+#: Compiling takes up to half of this, and saves nearly half of each step.
 WORTH_COMPILING_SECONDS = 120.0
 # The pace is taken over these calls, which come after the capture.
 _TIMED = range(10, 30)
