@@ -40,8 +40,9 @@ def table_jobs(site: Site) -> Iterator[Row]:
 def picture_jobs(site: Site) -> Iterator[Row]:
     client, pictures = site.up.client, f"{inputs.PICTURES:,} pictures"
     spots = [client.upload(inputs.arrays(site.folder, inputs.PICTURES * times)).id for times in (1, 10)]
-    for name, task in {"classifier": _costs_of_mistakes("label", "1"), "vae": {"kind": "vae"}}.items():
-        yield from _rows(site, name, pictures, [{"model": name, "dataset": d, "task": task} for d in spots])
+    classifier = {"model": "classifier", "task": _costs_of_mistakes("label", "1")}
+    yield from _rows(site, "classifier", pictures, [classifier | {"dataset": each} for each in spots])
+    yield from _rows(site, "vae", pictures, [{"model": "vae", "dataset": spots[0], "task": {"kind": "vae"}}])
 
 
 def photo_jobs(site: Site) -> Iterator[Row]:

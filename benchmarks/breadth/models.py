@@ -15,7 +15,7 @@ from yoto_store.jobs import JobStore
 from yoto_store.models import ModelStore
 from yoto_store.settings import StoreSettings
 
-_JOBS, _MODELS, _SWEPT_ROWS = 1000, 20, 1000
+_JOBS, _MODELS, _SWEPT_ROWS, _EVALUATED_ROWS = 1000, 20, 1000, 10_000
 _GOAL = {"maximize": "precision", "subject_to": {"recall": {"min": 0.8}}}
 
 
@@ -67,7 +67,7 @@ def questions(site: Site) -> Iterator[Row]:
     def evaluating(rows: int) -> Callable[[], object]:
         return partial(client.evaluate, model, client.upload(inputs.orders(site.folder, rows, 1)).id)
 
-    yield at_both("evaluate", "HTTP", inputs.ROWS // 10, "rows", evaluating)
+    yield at_both("evaluate", "HTTP", _EVALUATED_ROWS, "rows", evaluating)
 
 
 def predict(site: Site) -> Iterator[Row]:

@@ -31,11 +31,15 @@ def upload(site: Site) -> Iterator[Row]:
         page.get_by_role("button", name="Upload", exact=True).click()
         page.get_by_label("Type of returned").wait_for()
 
-    http, command = site.up.client.upload, partial(site.yoto, "datasets", "upload")
-    for through, send in {"HTTP": http, "command": command, "*pandas*": with_pandas}.items():
+    http, usual = site.up.client.upload, inputs.orders(site.folder, inputs.ROWS)
+    for through, send in {"HTTP": http, "*pandas*": with_pandas}.items():
         yield at_both("upload a CSV", through, inputs.ROWS, "rows", of(inputs.orders, send))
-    with chromium() as page:
-        yield at_both("upload a CSV", "page", inputs.ROWS, "rows", of(inputs.orders, on_the_page))
+    with chromium() as page:  # these two use the same route, so they grow as it does
+        for through, send in {
+            "command": partial(site.yoto, "datasets", "upload"),
+            "page": on_the_page,
+        }.items():
+            yield row("upload a CSV", through, f"{inputs.ROWS:,} rows", measure(partial(send, usual)))
     for through, send in {"HTTP": http, "*pandas*": with_pandas}.items():
         yield at_both("upload a wide CSV", through, inputs.COLUMNS, "columns", of(inputs.measurements, send))
     yield at_both("upload Parquet", "HTTP", inputs.ROWS, "rows", of(inputs.typed_orders, http))

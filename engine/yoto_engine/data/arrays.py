@@ -1,6 +1,7 @@
 """Pictures in a NumPy .npz file: one or more arrays of pixels, and optionally some of labels."""
 
 import math
+import mmap
 import re
 from collections.abc import Iterator
 from tokenize import TokenError
@@ -38,7 +39,7 @@ def read_arrays(members: list[Member], reading: Reading) -> Iterator[Chunk]:
     for start in range(0, count, step):
         rows, found = slice(start, start + step), []
         for name, pixels, white in zip(names, stacks.values(), whites, strict=False):
-            part = _as_stored(pixels[rows], white)
+            part = _as_stored(_copied(pixels[rows]), white)
             reading.image_shapes[name] = part.shape[1], part.shape[2], part.shape[3]
             data = pa.py_buffer(part.tobytes())
             found.append(pa.Array.from_buffers(pa.binary(part[0].size), len(part), [None, data]))
@@ -71,7 +72,7 @@ def _as_stored(pixels: NDArray[Any], white: float) -> NDArray[Any]:
 
 
 def _map(member: Member, reading: Reading) -> NDArray[Any]:
-    """The array on disk: mapping it keeps memory flat, and can never unpickle."""
+    """The array on disk: mapping it reads only what is asked for, and can never unpickle."""
     with member.open() as content:
         path = copy_out(content, reading)
     try:
@@ -80,6 +81,16 @@ def _map(member: Member, reading: Reading) -> NDArray[Any]:
         raise InvalidInput(
             f"array {quote(member.name.stem)} is damaged or holds Python objects; save numbers or strings"
         ) from None
+
+
+def _copied(mapped: NDArray[Any]) -> NDArray[Any]:
+    """Part of a mapped array. The pages that were read are given back, or they would add up to the file."""
+    copy = mapped.copy()
+    source: Any = mapped
+    while not isinstance(source, mmap.mmap):
+        source = source.base
+    source.madvise(mmap.MADV_DONTNEED)
+    return copy
 
 
 def _channels_last(pixels: NDArray[Any], name: str) -> NDArray[Any]:
@@ -96,7 +107,9 @@ def _white(pixels: NDArray[Any], name: str) -> float:
     """The value that stands for white."""
     if pixels.dtype == np.uint8:
         return 255
-    low, high = float(pixels.min()), float(pixels.max())
+    parts = map(_copied, np.array_split(pixels, min(len(pixels), 1 + pixels.nbytes // PICTURE_CHUNK_BYTES)))
+    ends = np.array([(part.min(), part.max()) for part in parts])
+    low, high = float(ends.min()), float(ends.max())
     for white in (1, 255, 65535) if pixels.dtype == np.uint16 else (1, 255):
         # Fractions a little past 1 are not a black picture on the scale to 255.
         if (
