@@ -19,3 +19,8 @@ def shared_data():
     if not (folder := os.environ.get("YOTO_TEST_DATA")):
         pytest.skip("set YOTO_TEST_DATA to the folder of public data sets")
     return Path(folder)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Parallel processes must agree on each test's id, and a file's bytes may hold the time of day."""
+    return argname if isinstance(val, bytes) else None
