@@ -48,7 +48,7 @@ class Site(NamedTuple):
 def fresh_site(folder: Path, data: Path) -> Iterator[Site]:
     """A stack whose worker is idle, and whose memory no earlier work has grown."""
     with TemporaryDirectory(dir=folder) as home, Up(Path(home)) as up:
-        wait_for(lambda: list(up.client.workers()))
+        wait_for(lambda: "worker ready" in up.log.read_text())  # it is listed while it still imports
         yield Site(up, folder, data)
 
 
