@@ -34,6 +34,13 @@ def chunks(examples: Batch, size: int, device: torch.device) -> Iterator[tuple[s
 
 
 @torch.no_grad()
+def in_advance(task: Task[Any, Any], examples: Batch, chunk: int) -> Batch:
+    """The examples, to be scored at many λ with the parameters that the task has now."""
+    parts = [task.eval().in_advance(batch) for _, batch in chunks(examples, chunk, task.device)]
+    return {**examples, **{name: torch.cat([part[name] for part in parts]) for name in parts[0]}}
+
+
+@torch.no_grad()
 def score(
     task: Task[Any, Any], examples: Batch, point: Mapping[str, float], chunk: int, blocks: Tensor
 ) -> Scores:
@@ -77,9 +84,8 @@ class Validation:
 
     def _measure(self) -> Tensor:
         one_block = torch.zeros(count_rows(self.examples), dtype=torch.int64)
-        scores = (
-            score(self.task, self.examples, point, self.chunk, one_block).losses for point in self.points
-        )
+        examples = in_advance(self.task, self.examples, self.chunk)
+        scores = (score(self.task, examples, point, self.chunk, one_block).losses for point in self.points)
         rows = [[each[term].value(each[term].parts[0]) for term in self.task.space.terms] for each in scores]
         return torch.tensor(rows, dtype=torch.float64)
 

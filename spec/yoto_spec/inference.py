@@ -66,7 +66,7 @@ class Outcome(Record):
     """The outputs at one λ."""
 
     weights: dict[str, float | list[float]]
-    outputs: dict[str, list[Cell]]
+    outputs: dict[str, SkipValidation[list[Cell]]]
 
 
 class PredictReply(Reply, Outcome):

@@ -8,6 +8,8 @@ from yoto_engine.bundle import restore
 from yoto_engine.front import measure_front
 from yoto_engine.predictor import Predictor
 from yoto_engine.submission import split_job
+from yoto_engine.tasks.supervised import Supervised
+from yoto_engine.tasks.task import Task
 from yoto_engine.warm_start.origins import Ancestor
 from yoto_spec.audits import AuditSpec, fixed_jobs, gap
 from yoto_spec.errors import InvalidInput
@@ -84,3 +86,9 @@ def test_an_audit_fixes_the_ends_and_the_middle_and_compares_weighted_losses():
     last = manifest.front.points[-1]
     better = last.model_copy(update={"losses": {term: loss / 1.25 for term, loss in last.losses.items()}})
     assert gap(manifest, better).gap == pytest.approx(0.25)
+
+
+def test_running_the_network_once_for_all_weights_changes_no_figure(monkeypatch):
+    shared = evaluate(demand_bundle(), shop(), None)
+    monkeypatch.setattr(Supervised, "in_advance", Task.in_advance)
+    assert evaluate(demand_bundle(), shop(), None) == shared

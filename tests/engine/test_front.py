@@ -27,6 +27,9 @@ class Threshold(nn.Module):
         super().__init__()
         self.points = points
 
+    def in_advance(self, batch):
+        return {}
+
     def defaults(self, rows):
         return Defaults(steps=1, batch_size=1, front_points=self.points, chunk=700)
 

@@ -115,6 +115,7 @@ class Rule(Optimizer):
     def zero_grad(self, set_to_none: bool = True) -> None:
         inspect.unwrap(Optimizer.zero_grad)(self, set_to_none)
 
+    @torch.enable_grad()
     def minimize(self, loss_fn: Callable[[], Tensor]) -> Tensor:
         """Take one step on a loss, and return its value before the step.
 

@@ -11,8 +11,7 @@ from yoto_engine.convolutions import picture_shape
 from yoto_engine.ports import Array
 from yoto_engine.rows import Rows
 from yoto_engine.tasks.supervised.knots import calendar, choose_knots
-from yoto_engine.tasks.supervised.targets import ClassTarget as ClassTarget
-from yoto_engine.tasks.supervised.targets import NumberTarget, describe_target
+from yoto_engine.tasks.supervised.targets import ClassTarget, NumberTarget, describe_target
 from yoto_spec.datasets import Column, Label, label_key
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.models import Port

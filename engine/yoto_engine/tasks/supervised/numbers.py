@@ -45,6 +45,7 @@ class NumberHead(nn.Module):
     lengths: Tensor
     signs: Tensor
     calibration: Tensor
+    units: Tensor
 
     def __init__(self, column: str, objectives: Mapping[str, OnNumber], target: NumberTarget):
         super().__init__()
@@ -58,6 +59,9 @@ class NumberHead(nn.Module):
         #: Whether the head alone follows its terms' weights, with no help from FiLM.
         self.follows_weights = "squared_error" not in self.kinds.values() or len(self.kinds) == 1
         self.ports = [Port(name=column, type="number")]
+        # As a tensor, because the exporter would round Python numbers to float32.
+        units = torch.tensor([target.centre, target.spread, self.lower_bound or 0], dtype=torch.float64)
+        self.register_buffer("units", units, persistent=False)
         bends = torch.tensor(_BENDS)
         self.register_buffer("starts", bends[:-1].repeat(2), persistent=False)
         self.register_buffer("lengths", bends.diff().repeat(2), persistent=False)
@@ -99,13 +103,10 @@ class NumberHead(nn.Module):
         }, metrics
 
     def answer(self, outputs: Tensor, weights: Weights) -> dict[str, Tensor]:
-        prediction = self._predict(outputs, weights).double()
-        # As tensors, because the exporter would round Python numbers to float32.
-        prediction = prediction * prediction.new_tensor(self.target.spread) + prediction.new_tensor(
-            self.target.centre
-        )
+        centre, spread, lower_bound = self.units
+        prediction = self._predict(outputs, weights).double() * spread + centre
         if self.lower_bound is not None:
-            prediction = prediction.maximum(prediction.new_tensor(self.lower_bound))
+            prediction = prediction.maximum(lower_bound)
         return {self.column: prediction}
 
     def calibrate(self, outputs: Tensor, batch: Batch) -> None:

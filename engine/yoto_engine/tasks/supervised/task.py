@@ -12,10 +12,11 @@ from yoto_engine.ports import COLUMNS, is_column
 from yoto_engine.rows import Rows
 from yoto_engine.sampling import Weights
 from yoto_engine.statistics import Scores, Statistic, mean
-from yoto_engine.tasks.supervised.blueprint import Blueprint, ClassTarget, row_weights
+from yoto_engine.tasks.supervised.blueprint import Blueprint, row_weights
 from yoto_engine.tasks.supervised.classes import ROWS_PER_GAP, ClassHead
 from yoto_engine.tasks.supervised.features import Features
 from yoto_engine.tasks.supervised.numbers import NumberHead
+from yoto_engine.tasks.supervised.targets import ClassTarget
 from yoto_engine.tasks.supervised.trunk import Trunk, count_parameters
 from yoto_engine.tasks.task import Batch, Defaults, Task, count_rows
 from yoto_spec.models import Operation
@@ -25,6 +26,7 @@ from yoto_spec.weights import WeightSpace
 
 Head = NumberHead | ClassHead
 
+_OUTPUTS = "/outputs"
 _PICTURE_CHANNELS = 16
 _CELLS_PER_CHUNK = 4_000_000
 
@@ -129,9 +131,12 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         return losses
 
     def scores(self, batch: Batch, weights: Weights) -> Scores:
-        outputs, penalties, parameters = self._forward(batch, weights)
-        losses = {term: mean(penalty) for term, penalty in penalties.items()}
-        metrics: dict[str, Statistic] = {"parameters": mean(parameters)} if self.size else {}
+        losses: dict[str, Statistic] = {}
+        metrics: dict[str, Statistic] = {}
+        if (outputs := batch.get(_OUTPUTS)) is None:
+            outputs, penalties, parameters = self._forward(batch, weights)
+            losses |= {term: mean(penalty) for term, penalty in penalties.items()}
+            metrics |= {"parameters": mean(parameters)} if self.size else {}
         for head, output, own in self._by_head(outputs, batch):
             head_losses, head_metrics = head.scores(output, own, weights)
             losses |= head_losses
@@ -140,6 +145,12 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             metrics |= {f"{head.column}.{name}": statistic for name, statistic in head_metrics.items()}
             metrics |= head_metrics if len(self.heads) == 1 else {}
         return Scores(losses, metrics)
+
+    def in_advance(self, batch: Batch) -> Batch:
+        if self.conditioner.terms or self.l2 or self.size:
+            return {}
+        weights = Weights.repeat(self.space, self.space.middle, count_rows(batch), self.device)
+        return {_OUTPUTS: self._forward(batch, weights)[0]}
 
     @torch.no_grad()
     def calibrate(self, validation: Iterable[Batch]) -> None:
