@@ -1,6 +1,7 @@
 """What can be measured: a server at its settings, called in one way."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from benchmarks.serving import our_clients, peer_clients
@@ -10,6 +11,7 @@ from benchmarks.serving.servers import Server
 INTERFACES: dict[str, Client] = {
     "unary gRPC": our_clients.unary,
     "stream": our_clients.stream,
+    "stream, shared messages": partial(our_clients.stream, shared=True),
     "JSON REST": our_clients.json_rest,
     "binary REST": our_clients.binary_rest,
     "Open Inference gRPC": our_clients.oip_grpc,

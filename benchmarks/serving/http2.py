@@ -7,7 +7,7 @@ busy. This one reads no headers: a call that fails has no message, and that is h
 import asyncio
 import struct
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from itertools import count
 from typing import Any
@@ -20,6 +20,10 @@ FIRST_WINDOW, WIDE_WINDOW = 65_535, 2**30
 FRAME = struct.Struct(">IBI")
 #: What stands before each gRPC message: that it is not compressed, and its length.
 PREFIX = struct.Struct(">xI")
+SHARED_BYTES = 32 * 1024
+
+#: The replies in a stream's message, each with the index of its request.
+Split = Callable[[bytes], Iterable[tuple[int, Any]]]
 
 
 def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
@@ -35,13 +39,17 @@ def header_blocks(path: str, metadata: Mapping[str, str]) -> tuple[bytes, bytes]
 
 
 class Channel(asyncio.Protocol):
-    """Calls to one method: unary, or all on one stream if `id_of` says which request a reply is for."""
+    """Calls to one method: unary, or all on one stream if there is a way to `split` its messages.
 
-    def __init__(self, path: str, metadata: Mapping[str, str], id_of: Callable[[bytes], int] | None) -> None:
+    With `shared`, the requests of one turn of the event loop travel in one message.
+    """
+
+    def __init__(self, path: str, metadata: Mapping[str, str], split: Split | None, shared: bool) -> None:
         self._headers, self._later_headers = header_blocks(path, metadata)
-        self._id_of = id_of
+        self._split = split
+        self._shared = shared
         self._streams = count(1, 2)
-        self._replies: dict[int, asyncio.Future[bytes]] = {}
+        self._replies: dict[int, asyncio.Future[Any]] = {}
         self._outbox: deque[tuple[int, bytes]] = deque()
         self._unread = b""
         self._received: dict[int, bytes] = {}
@@ -49,12 +57,14 @@ class Channel(asyncio.Protocol):
         self._owed = {0: 0}
         self._stream_window = FIRST_WINDOW
 
-    def call(self, index: int, message: bytes) -> Awaitable[bytes]:
-        stream = 1 if self._id_of else next(self._streams)
+    def call(self, index: int, message: bytes) -> Awaitable[Any]:
+        stream = 1 if self._split else next(self._streams)
         if not self._outbox:
             asyncio.get_running_loop().call_soon(self._flush)
+        elif self._shared and len(self._outbox[-1][1]) + len(message) <= SHARED_BYTES:
+            message = self._outbox.pop()[1] + message
         self._outbox.append((stream, message))
-        reply = self._replies[index if self._id_of else stream] = asyncio.Future()
+        reply = self._replies[index if self._split else stream] = asyncio.Future()
         return reply
 
     def connection_made(self, transport: Any) -> None:
@@ -86,11 +96,13 @@ class Channel(asyncio.Protocol):
             if stream not in owed:
                 frames.append(frame(HEADERS, END_HEADERS, stream, self._headers))
                 self._headers, owed[stream] = self._later_headers, 0
+            message = PREFIX.pack(len(message)) + message
             if len(message) > min(FIRST_WINDOW - owed[0], self._stream_window - owed[stream]):
                 break
             owed[0] += len(message)
             owed[stream] += len(message)
-            frames.append(frame(DATA, 0 if self._id_of else END_STREAM, *self._outbox.popleft()))
+            frames.append(frame(DATA, 0 if self._split else END_STREAM, stream, message))
+            self._outbox.popleft()
         if frames:
             self._write(b"".join(frames))
 
@@ -99,7 +111,7 @@ class Channel(asyncio.Protocol):
             self._on_data(stream, self._received.pop(stream, b"") + payload)
         elif kind == HEADERS and flags & END_STREAM:
             del self._owed[stream]
-            if self._id_of or stream in self._replies:
+            if self._split or stream in self._replies:
                 self._fail(f"a call ended with no reply: {payload!r}")
         elif kind == WINDOW_UPDATE and stream in self._owed:
             self._owed[stream] -= int.from_bytes(payload)
@@ -118,7 +130,8 @@ class Channel(asyncio.Protocol):
             if (end := start + PREFIX.unpack_from(data, at)[0]) > len(data):
                 break
             message, at = data[start:end], end
-            self._replies.pop(self._id_of(message) if self._id_of else stream).set_result(message)
+            for key, reply in self._split(message) if self._split else [(stream, message)]:
+                self._replies.pop(key).set_result(reply)
         if at < len(data):
             self._received[stream] = data[at:]
 
@@ -134,14 +147,14 @@ async def calls(
     path: str,
     messages: Sequence[bytes],
     metadata: Mapping[str, str],
-    id_of: Callable[[bytes], int] | None = None,
-) -> AsyncIterator[Callable[[int], Awaitable[bytes]]]:
+    split: Split | None = None,
+    shared: bool = False,
+) -> AsyncIterator[Callable[[int], Awaitable[Any]]]:
     """A function from a message's index to its reply."""
-    prefixed = [PREFIX.pack(len(message)) + message for message in messages]
     transport, channel = await asyncio.get_running_loop().create_connection(
-        lambda: Channel(path, metadata, id_of), "127.0.0.1", port
+        lambda: Channel(path, metadata, split, shared), "127.0.0.1", port
     )
     try:
-        yield lambda index: channel.call(index, prefixed[index])
+        yield lambda index: channel.call(index, messages[index])
     finally:
         transport.close()

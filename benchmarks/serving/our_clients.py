@@ -1,13 +1,13 @@
 """Each of our interfaces.
 
-Except in `python`, requests are bytes before the clock starts, and replies stay bytes until it has stopped.
+Except in `python`, requests are bytes before the clock starts, and replies are read after it has stopped.
 """
 
 import asyncio
 import base64
 import io
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -63,16 +63,16 @@ async def unary(server: Running, work: Workload, _callers: int) -> Connected:
 
 
 @asynccontextmanager
-async def stream(server: Running, work: Workload, _callers: int) -> Connected:
+async def stream(server: Running, work: Workload, _callers: int, shared: bool = False) -> Connected:
+    def split(message: bytes) -> Iterator[tuple[int, pb.PredictResponse]]:
+        return ((each.id, each.response) for each in pb.PredictStreamResponse.FromString(message).replies)
+
     requests = [
-        pb.PredictStreamRequest(id=row, request=message).SerializeToString()
+        pb.PredictStreamRequest(requests=[pb.NumberedRequest(id=row, request=message)]).SerializeToString()
         for row, message in enumerate(messages(work))
     ]
-    parse = pb.PredictStreamResponse.FromString
-    async with http2.calls(
-        server.grpc, f"{PREDICT}Stream", requests, server.headers, lambda reply: parse(reply).id
-    ) as send:
-        yield send, lambda _, reply: prediction(parse(reply).response).outputs
+    async with http2.calls(server.grpc, f"{PREDICT}Stream", requests, server.headers, split, shared) as send:
+        yield send, lambda _, reply: prediction(reply).outputs
 
 
 @asynccontextmanager

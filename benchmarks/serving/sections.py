@@ -102,8 +102,8 @@ def processes() -> Iterator[Comparison]:
 SECTIONS = [
     Section("unary-table", [*unary("table")]),
     Section("unary-conv", [*unary("conv")]),
-    Section("fastest-conv", [*fastest("conv", ["stream", "binary REST"], 2)]),
-    Section("fastest-table", [*fastest("table", ["stream", "JSON REST"], None)]),
+    Section("fastest-conv", [*fastest("conv", ["stream", "stream, shared messages", "binary REST"], 2)]),
+    Section("fastest-table", [*fastest("table", ["stream", "stream, shared messages", "JSON REST"], None)]),
     Section("python-table", [*python()]),
     Section("json-table", [*json_rest("table")]),
     Section("json-conv", [*json_rest("conv")]),

@@ -66,8 +66,8 @@ class AsyncInferenceClient:
                     async for request in requests:
                         yield stream.message(request)
                 else:
-                    for request in requests:
-                        yield stream.message(request)
+                    for message in stream.messages(requests):
+                        yield message
             except Exception as error:
                 stream.failure = error
 

@@ -58,7 +58,7 @@ class InferenceClient:
 
         def messages() -> Iterator[pb.PredictStreamRequest]:
             try:
-                yield from map(stream.message, requests)
+                yield from stream.messages(requests)
             except Exception as error:
                 stream.failure = error
 

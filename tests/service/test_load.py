@@ -15,6 +15,7 @@ from yoto.v1.inference_pb2_grpc import InferenceStub
 from yoto_client import Request
 from yoto_client.requests import predict_message
 from yoto_engine.predictor import Predictor
+from yoto_service.rpc import streams
 from yoto_spec.errors import Overloaded, Unavailable, YotoError
 
 SLOW = predict_message(Request("slow", ROW))
@@ -113,9 +114,9 @@ def test_a_call_that_breaks_the_model_fails_alone(tmp_path, monkeypatch):
 
 def test_a_stream_answers_a_fast_model_ahead_of_a_slow_one(server, hold):
     messages = [SLOW, predict_message(Request("fast", ROW)), predict_message(Request("none", ROW))]
-    replies = server.stub.PredictStream(
-        pb.PredictStreamRequest(id=i, request=m) for i, m in enumerate(messages)
-    )
+    numbered = [pb.NumberedRequest(id=i, request=message) for i, message in enumerate(messages)]
+    call = server.stub.PredictStream(iter([pb.PredictStreamRequest(requests=numbered)]))
+    replies = (reply for message in call for reply in message.replies)
     early = {reply.id: reply for reply in (next(replies), next(replies))}
     assert early[1].response.model == "fast"
     assert (early[2].error.code, early[2].error.kind) == (5, "NotFound")
@@ -123,12 +124,30 @@ def test_a_stream_answers_a_fast_model_ahead_of_a_slow_one(server, hold):
     assert [reply.id for reply in replies] == [0]
 
 
-def test_a_stream_is_slowed_down_and_not_refused(tmp_path, hold):
+def test_replies_share_a_message_only_while_it_stays_small(server, monkeypatch):
+    def lengths(rows):
+        request = predict_message(Request("fast", {name: values * rows for name, values in ROW.items()}))
+        message = pb.PredictStreamRequest(
+            requests=[pb.NumberedRequest(id=i, request=request) for i in range(8)]
+        )
+        replies = list(server.stub.PredictStream(iter([message])))
+        assert sorted(reply.id for each in replies for reply in each.replies if reply.response.version) == [
+            *range(8)
+        ]
+        return [len(each.replies) for each in replies]
+
+    monkeypatch.setattr(streams, "_SHARED_BYTES", 1000)
+    wait_for(lambda: max(lengths(1)) > 1)
+    assert lengths(100) == [1] * 8
+
+
+@pytest.mark.parametrize("gather", [list, iter])
+def test_a_stream_is_slowed_down_and_not_refused(tmp_path, hold, gather):
     with (
         Server(tmp_path, {"slow": demand_bundle()}, max_queued_calls=10) as server,
         ThreadPoolExecutor(1) as pool,
     ):
-        results = pool.submit(list, server.client.stream(Request("slow", ROW) for _ in range(100)))
+        results = pool.submit(list, server.client.stream(gather([Request("slow", ROW)] * 100)))
         wait_for_queue(server, 10)
         hold.release()
         assert [result.version for result in results.result()] == [1] * 100

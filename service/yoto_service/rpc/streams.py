@@ -1,6 +1,7 @@
 """`PredictStream`: many requests in progress on one call."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator
 
 import grpc
@@ -16,6 +17,8 @@ from yoto_spec.limits import MIB
 # not read its replies, is slowed down by HTTP/2's flow control.
 _WINDOW_CALLS = 128
 _WINDOW_BYTES = 32 * MIB
+#: Replies share a message up to this size, which is well within what gRPC clients accept by default.
+_SHARED_BYTES = MIB
 
 
 class Streams:
@@ -54,27 +57,25 @@ class _Stream:
         self._window = window
         self._calls = self._bytes = 0
         self._room = asyncio.Event()
-        self._replies: asyncio.Queue[tuple[bytes, int] | None] = asyncio.Queue()
+        self._news = asyncio.Event()
+        #: Each is a message with one reply, and the size of its request.
+        self._replies: deque[tuple[bytes, int]] = deque()
         self._answering: set[asyncio.Task[None]] = set()
         self._stopped_by: YotoError | None = None
         self._reader = asyncio.create_task(self._read())
-        self._reader.add_done_callback(lambda _: self._replies.put_nowait(None))
+        self._reader.add_done_callback(lambda _: self._news.set())
 
     def stop(self, cause: YotoError) -> None:
         if self._reader.cancel():
             self._stopped_by = cause
 
     async def run(self) -> None:
-        reading = True
         try:
-            while reading or self._calls:
-                if (reply := await self._replies.get()) is None:
-                    reading = False
-                    continue
-                await self._context.write(reply[0])
-                self._calls -= 1
-                self._bytes -= reply[1]
-                self._room.set()
+            while self._calls or not self._reader.done():
+                await self._news.wait()
+                self._news.clear()
+                while self._replies:
+                    await self._write()
         finally:
             for task in (self._reader, *self._answering):
                 task.cancel()
@@ -84,23 +85,35 @@ class _Stream:
 
     async def _read(self) -> None:
         while (data := await self._context.read()) is not grpc.aio.EOF:
-            message = parse(pb.PredictStreamRequest, data)
-            self._calls += 1
-            self._bytes += len(data)
-            self._answering.add(task := asyncio.create_task(self._answer(message, len(data))))
-            task.add_done_callback(self._answering.remove)
-            while self._calls >= self._window or self._bytes >= _WINDOW_BYTES:
-                self._room.clear()
-                await self._room.wait()
+            for each in parse(pb.PredictStreamRequest, data).requests:
+                # A copy, or a slow request would keep its whole message in memory.
+                request = each.request.SerializeToString()
+                self._calls += 1
+                self._bytes += len(request)
+                self._answering.add(task := asyncio.create_task(self._answer(each.id, request)))
+                task.add_done_callback(self._answering.remove)
+                while self._calls >= self._window or self._bytes >= _WINDOW_BYTES:
+                    self._room.clear()
+                    await self._room.wait()
 
-    async def _answer(self, message: pb.PredictStreamRequest, size: int) -> None:
+    async def _answer(self, number: int, request: bytes) -> None:
+        message = pb.PredictStreamResponse()
         try:
-            reply = pb.PredictStreamResponse(
-                id=message.id, response=await self._inference.predict(message.request, size)
-            )
+            response = await self._inference.predict(parse(pb.PredictRequest, request), len(request))
+            message.replies.add(id=number, response=response)
         except Exception as error:
             code, kind, text = failure(error, self._context)
-            reply = pb.PredictStreamResponse(
-                id=message.id, error=pb.Error(code=code.value[0], kind=kind, message=text)
-            )
-        self._replies.put_nowait((reply.SerializeToString(), size))
+            message.replies.add(id=number, error=pb.Error(code=code.value[0], kind=kind, message=text))
+        self._replies.append((message.SerializeToString(), len(request)))
+        self._news.set()
+
+    async def _write(self) -> None:
+        """Protobuf reads messages that are laid end to end as one, with their lists joined."""
+        ready = [self._replies.popleft()]
+        length = len(ready[0][0])
+        while self._replies and (length := length + len(self._replies[0][0])) <= _SHARED_BYTES:
+            ready.append(self._replies.popleft())
+        await self._context.write(b"".join(reply for reply, _ in ready))
+        self._calls -= len(ready)
+        self._bytes -= sum(size for _, size in ready)
+        self._room.set()
