@@ -149,6 +149,8 @@ def test_the_services_run_a_whole_job_and_their_volumes_restore_elsewhere(tmp_pa
             assert f"\n{metric}" in scraped
     assert [line["status"] for line in services.log("api") if line.get("request_id") == refused] == [403]
     assert [line["job"] for line in services.log("worker") if line["event"] == "attempt ended"] == [job.id]
+    (submission,) = (line for line in services.log("api") if line["event"] == "job submitted")
+    assert (submission["job"], "request_id" in submission) == (job.id, True)
 
     restored = Services(shutil.copytree(services.folder, tmp_path / "restored"), from_wheel)
     shutil.rmtree(services.folder)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from time import monotonic
 from typing import Annotated
 
+import structlog
 from anyio import to_thread
 from fastapi import APIRouter, Header, Response
 from fastapi.sse import EventSourceResponse, format_sse_event
@@ -17,6 +18,7 @@ from yoto_spec.runs import Event, Job, Status, WorkerInfo
 from yoto_spec.schema import Page
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
+log = structlog.get_logger()
 
 _POLL_SECONDS = 0.2
 _KEEP_ALIVE_SECONDS = 10
@@ -37,6 +39,7 @@ def submit(
     else:
         pinned = api.intake.pin(spec)
         job = api.jobs.submit(pinned, idempotency_key, written=spec, needs=api.intake.needs(pinned))
+    log.info("job submitted", job=job.id)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
 
