@@ -22,12 +22,14 @@ from yoto_store.files import Files, LocalFiles
 from yoto_store.jobs import new_job_id
 from yoto_store.loans import Loans
 from yoto_store.models import ModelStore
+from yoto_workers.kernels import keep_kernels_private
 
 
 def train_here(
     spec: JobSpec, job_file: Path, options: ReadOptions, settings: ServiceSettings
 ) -> tuple[int, int]:
     """The version that the job published, and the one that is live."""
+    keep_kernels_private(settings.home)
     files = Files.open(settings)
     intake = Intake(files, settings.limits)
 
@@ -39,10 +41,8 @@ def train_here(
     from yoto_engine.training.job import train
 
     # Checkpoints go by the job's content, so the same command again finds them.
-    scratch, key = (
-        LocalFiles(settings.home / "train"),
-        sha256(spec.model_dump_json().encode()).hexdigest()[:24],
-    )
+    key = sha256(spec.model_dump_json().encode()).hexdigest()[:24]
+    scratch = LocalFiles(settings.home / "train")
     with (
         Loans(files) as loans,
         training_display() as show,

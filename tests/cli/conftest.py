@@ -16,6 +16,7 @@ def run(monkeypatch, capsys, tmp_path):
     for name in [name for name in os.environ if name.startswith("YOTO_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("YOTO_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "kernels"))
     monkeypatch.setattr(logging.root, "handlers", [])
     logs = structlog.get_config()
 

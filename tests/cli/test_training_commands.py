@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 from urllib.parse import urlsplit
@@ -40,6 +41,13 @@ def test_train_stops_at_a_checkpoint_goes_on_and_publishes(run, job_file, tmp_pa
     assert json.loads(run("models", "front", "local", "--json").stdout)["rows"] == 77
     assert "under=10" in run("models", "tune", "local", "--loss", "under").stdout
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_train_keeps_compiled_kernels_in_a_private_folder(run, job_file, monkeypatch, tmp_path):
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR")
+    run("train", job_file(model="m", steps=5))
+    folder = tmp_path / "home" / "kernels"
+    assert (os.environ["TORCHINDUCTOR_CACHE_DIR"], folder.stat().st_mode & 0o777) == (str(folder), 0o700)
 
 
 def test_a_missing_file_is_named(run, job_file):
