@@ -9,7 +9,7 @@ from yoto_spec.limits import Limits
 @pytest.fixture(scope="module")
 def data():
     more = {"same": ["x"] * 2000, "tiny": ["few"] * 3 + ["many"] * 1997, "sign": [-1] + [1] * 1999}
-    return table_of(shop_columns() | more).profile
+    return table_of(shop_columns() | more | {"zero": [0] * 2000}).profile
 
 
 def task(*objectives, **more):
@@ -51,6 +51,8 @@ CHURN = on("cross_entropy", "churn")
         (task(CHURN, inputs=["churn"]), "'churn' is also predicted"),
         (task(CHURN, inputs=[]), "no column is left"),
         (task(CHURN, row_weight="region"), "must hold a number in every row"),
+        (task(CHURN, row_weight="sign"), "task.row_weight: 'sign' is -1 in 1 row(s)"),
+        (task(CHURN, row_weight="zero"), "task.row_weight: 'zero' is 0 in every row"),
         (task(CHURN, hidden=[65_536] * 3), "raise YOTO_MAX_PARAMETERS"),
         ({"kind": "vae"}, "needs pictures"),
         ({"kind": "os.system"}, "no installed task is called 'os.system'"),

@@ -113,6 +113,7 @@ def test_a_row_weight_counts_in_training_and_in_the_metrics():
     )
     assert trained.predict()["y"].mean() == pytest.approx(9, abs=0.3)
     assert trained.on_test_rows()["rmse"] == pytest.approx(3, abs=0.3)
+    columns["w"] = columns["w"] + columns["noise"]  # too many values for the profile to list
     columns["w"][7] = -1
     with pytest.raises(InvalidInput, match="'w' is -1 in data row 8"):
         fit(table_of(columns), supervised("y", "squared_error") | {"row_weight": "w"})

@@ -69,9 +69,7 @@ class SupervisedConfig(TaskConfig):
                 "task.hidden: the network has no hidden units for size to remove; give it some"
             )
         if self.row_weight is not None:
-            weight = data.column(self.row_weight, "task.row_weight")
-            if weight.type != "number" or weight.missing:
-                raise InvalidInput(f"task.row_weight: {quote(weight.name)} must hold a number in every row")
+            _check_row_weight(data.column(self.row_weight, "task.row_weight"))
         if not self.input_columns(data):
             raise InvalidInput("task.inputs: no column is left to predict from; list some, or ignore fewer")
         return terms
@@ -124,6 +122,19 @@ class SupervisedConfig(TaskConfig):
 def usable(column: Column) -> bool:
     """Whether a column can say anything about a new row."""
     return column.type == "image" or (column.type != "text" and not column.identifier and column.distinct > 0)
+
+
+def _check_row_weight(column: Column) -> None:
+    """A profile lists the values only of a column with few. Any other is checked when training reads it."""
+    field = f"task.row_weight: {quote(column.name)}"
+    if column.type != "number" or column.missing:
+        raise InvalidInput(f"{field} must hold a number in every row")
+    counts = column.counts or {}
+    for value, rows in counts.items():
+        if float(value) < 0:
+            raise InvalidInput(f"{field} is {value} in {rows:,} row(s); give each row 0 or more")
+    if counts and not any(map(float, counts)):
+        raise InvalidInput(f"{field} is 0 in every row; give some rows more")
 
 
 def _check_together(column: str, objectives: dict[str, OnNumber | OnClasses]) -> None:
