@@ -28,7 +28,8 @@ class BaseOptimizer(Spec):
     #: Chosen for the job when left out.
     lr: Positive | Literal["auto"] | None = None
     #: Each step multiplies the weights by 1 − lr · weight_decay. Like `l1`, it skips biases and norms.
-    weight_decay: NonNegative = 0
+    #: Left out, it is the task's for Adam, and 0 for the other rules.
+    weight_decay: NonNegative | None = Field(default=None, exclude_if=lambda decay: decay is None)
     #: The strength of an L1 penalty, applied so that weights become exactly zero.
     l1: NonNegative = 0
     #: The longest that the gradient of all parameters together may be.
@@ -37,7 +38,7 @@ class BaseOptimizer(Spec):
 
     @model_validator(mode="after")
     def _decays(self) -> Self:
-        if isinstance(self.lr, float) and self.lr * self.weight_decay >= 1:
+        if isinstance(self.lr, float) and self.lr * (self.weight_decay or 0) >= 1:
             raise ValueError("lr × weight_decay is 1 or more, which erases the weights every step; lower one")
         return self
 

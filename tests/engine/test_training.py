@@ -6,7 +6,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tests.support.bundles import CHURN, DEMAND, digits, job, shop
 from tests.support.runs import fit, supervised
-from yoto_engine.tasks.task import count_rows
+from yoto_engine.optim import build
+from yoto_engine.tasks.task import Defaults, count_rows
 from yoto_engine.training.balancing import Balancer
 from yoto_engine.training.hosts import Unattended
 from yoto_engine.training.job import prepare
@@ -15,7 +16,7 @@ from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.run import run
 from yoto_engine.training.step import Step
 from yoto_spec.errors import InvalidInput, TrainingFailed
-from yoto_spec.jobs import Pruning
+from yoto_spec.jobs import JobSpec, Pruning
 from yoto_spec.limits import Limits
 from yoto_spec.progress import Interrupted, RateSearch
 
@@ -160,7 +161,7 @@ def test_validation_counts_only_once_the_range_is_open():
         ({"prune": {"share": 0.9}}, 0.9),
         ({"prune": {"share": 0.3, "finetune_steps": 0}}, 0.3),
         ({"prune": {"threshold": 0.1}}, 0.5),
-        ({"optimizer": {"l1": 1e-3}}, 0.8),
+        ({"optimizer": {"l1": 1e-3, "weight_decay": 0}}, 0.8),
         ({"optimizer": {"kind": "ftrl", "l1": 2e-3, "lr": 0.3}}, 0.5),
     ],
 )
@@ -203,3 +204,21 @@ def test_a_step_never_reads_a_value_back_from_the_device(table, config):
         with pytest.raises(RuntimeError, match="_local_scalar_dense"):
             mode.from_tensor(step.totals).sum().item()
     assert all(parameter.grad is not None for parameter in task.parameters())
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "decay"),
+    [
+        (None, 0.1),
+        ({"lr": 0.01}, 0.1),
+        ({"kind": "adam", "weight_decay": 0}, 0),
+        ({"weight_decay": 0.5}, 0.5),
+        ({"kind": "sgd", "lr": 0.1}, 0),
+    ],
+)
+def test_adam_keeps_the_tasks_weight_decay_unless_the_job_gives_one(optimizer, decay):
+    stored = JobSpec.model_validate_json(job(SMALL, optimizer=optimizer).model_dump_json())
+    plan = Plan.of(stored, Defaults(steps=10, batch_size=4, weight_decay=0.1), 100)
+    rule = build(plan.optimizer, [("weight", weight := torch.ones(1, 1, requires_grad=True))], 0.1)
+    rule.minimize(lambda: 0 * weight.sum())
+    assert weight.item() == pytest.approx(1 - 0.1 * decay)

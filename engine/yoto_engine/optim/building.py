@@ -55,7 +55,7 @@ def _settings(config: OptimizerConfig, name: str, parameter: Tensor) -> tuple[fl
     """One parameter's rate scale, weight decay and L1 strength. Biases and norms start unpenalised."""
     chosen = {"lr_scale": 1.0, "weight_decay": 0.0, "l1": 0.0}
     if parameter.ndim > 1:
-        chosen |= {"weight_decay": config.weight_decay, "l1": config.l1}
+        chosen |= {"weight_decay": config.weight_decay or 0.0, "l1": config.l1}
     for group in config.groups:
         if fnmatchcase(name, group.match):
             chosen |= group.model_dump(exclude={"match"}, exclude_none=True)

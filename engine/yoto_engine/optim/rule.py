@@ -56,7 +56,7 @@ class Rule(Optimizer):
 
     def _checked(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return parse(self.config, settings).model_dump(exclude={"kind", "groups"})
+            return {"weight_decay": 0} | parse(self.config, settings).model_dump(exclude={"kind", "groups"})
         except InvalidInput as error:
             raise ValueError(str(error)) from None
 

@@ -47,7 +47,7 @@ class Defaults:
 
     steps: int
     batch_size: int
-    #: Adam's rate, and its weight decay when the job names no optimizer.
+    #: Adam's rate and weight decay. The other rules take neither.
     lr: float = 2e-3
     weight_decay: float = 0.0
     #: Keep a moving average of the parameters over about this share of the run, and make that the model.

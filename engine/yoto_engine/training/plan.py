@@ -46,10 +46,14 @@ class Plan:
         batch_size = min(job.batch_size or defaults.batch_size, rows)
         asked = job.steps or (job.epochs and math.ceil(job.epochs * (rows // batch_size)))
         steps = int(asked or defaults.steps)
-        optimizer = job.optimizer or AdamConfig(weight_decay=defaults.weight_decay)
+        optimizer = job.optimizer or AdamConfig()
+        if isinstance(optimizer, AdamConfig):
+            decay = defaults.weight_decay if optimizer.weight_decay is None else optimizer.weight_decay
+            optimizer = optimizer.model_copy(update={"weight_decay": decay})
         lr = defaults.lr if optimizer.lr is None and isinstance(optimizer, AdamConfig) else optimizer.lr
         schedule = job.schedule or _cosine(optimizer, _WARMUP_SHARE * steps)
         stops = EarlyStopping(patience=defaults.patience) if defaults.patience and not asked else None
+        finetune_steps = job.prune.finetune_steps if job.prune else 0
         full = job.recipe == "full"
         return cls(
             steps=steps,
@@ -68,11 +72,7 @@ class Plan:
             chunk=defaults.chunk,
             seed=job.seed,
             checkpoint_every=job.checkpoint_every,
-            steps_after=0
-            if job.prune is None
-            else steps // 2
-            if job.prune.finetune_steps is None
-            else job.prune.finetune_steps,
+            steps_after=steps // 2 if finetune_steps is None else finetune_steps,
         )
 
     @property
