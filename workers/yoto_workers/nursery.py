@@ -10,6 +10,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import BinaryIO, NoReturn
@@ -18,8 +19,18 @@ from yoto_spec.logs import configure_logging
 from yoto_workers.messages import Alive, Assignment, Exited, Message, Ready
 
 _PR_SET_PDEATHSIG = 1
-# What every job would otherwise import for itself, on first use.
-_LATE_IMPORTS = ("torch._dynamo", "onnxscript", "yoto_engine.graphs")
+# What every job would otherwise import for itself, on first use. ONNX Runtime is left to the child, because
+# its native state is not known to survive a fork.
+_LATE_IMPORTS = (
+    "networkx",
+    "onnxscript.function_libs.torch_lib.ops",
+    "pandas",  # by Arrow, if it is installed
+    "sympy.tensor.tensor",
+    "torch.export._trace",
+    "torch.onnx._internal.exporter._compat",
+    "yoto_engine.graphs",
+    "yoto_engine.tasks.supervised",
+)
 
 
 def main(channel: BinaryIO) -> None:
@@ -29,8 +40,7 @@ def main(channel: BinaryIO) -> None:
 
     from yoto_workers import training
 
-    for module in _LATE_IMPORTS:
-        import_module(module)
+    import_ahead()
     gc.freeze()  # or each child's first collection would copy every page of the imports
     # Looking for a GPU starts CUDA, which does not survive a fork.
     _, status = os.waitpid(_fork(lambda: send(Ready(gpu=training.gpu_name()))), 0)
@@ -45,6 +55,12 @@ def main(channel: BinaryIO) -> None:
                 break
             send(Alive(pid=child, frozen=os.WIFSTOPPED(status)))
         send(Exited(code=os.waitstatus_to_exitcode(status)))
+
+
+def import_ahead() -> None:
+    for module in _LATE_IMPORTS:
+        with suppress(ImportError):  # some are optional, or private to one release of their library
+            import_module(module)
 
 
 def _send(channel: BinaryIO, message: Message) -> None:
