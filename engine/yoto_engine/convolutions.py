@@ -5,10 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from yoto_engine.data.images import Shape
 from yoto_engine.film import Code, Conditioner, Modulated
 from yoto_spec.datasets import Column
-
-Shape = tuple[int, int, int]
 
 _LARGEST_DEFAULT_SIDE = 64
 _SMALLEST_MAP = 4

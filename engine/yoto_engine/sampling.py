@@ -9,6 +9,9 @@ from torch import Tensor
 
 from yoto_spec.weights import Range, Scale, WeightSpace
 
+#: The `Sampler`'s overshoot in the full recipe.
+OVERSHOOT = 0.15
+
 _Map = Callable[[Tensor], Tensor]
 _SCALES: dict[Scale, tuple[_Map, _Map]] = {
     "linear": (torch.clone, torch.clone),

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field, JsonValue
 
-from yoto_spec.datasets import Decimal, Label
+from yoto_spec.datasets import DateOrder, Decimal, Label
 from yoto_spec.errors import Unreadable
 from yoto_spec.fronts import Front
 from yoto_spec.jobs import JobSpec
@@ -27,7 +27,7 @@ class Port(Record):
     #: The values of a `category`, or the classes that a `tensor` of probabilities runs over.
     labels: list[Label] | None = None
     decimal: Decimal = "."
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: DateOrder | None = None
     #: A typical value of an input, for forms and sample calls.
     example: Label | None = None
     #: A request may leave this number, date or category out, which is the same as a blank in every row.

@@ -87,6 +87,14 @@ def conform(pixels: Pixels, shape: Shape | None) -> Pixels:
     return _fit(_flatten(_image(pixels)), shape)
 
 
+def middle(pixels: Pixels, height: int, width: int) -> Pixels:
+    """The middle of a picture, never scaled. One that is too small is mirrored at its edges."""
+    top, left = max(pixels.shape[0] - height, 0) // 2, max(pixels.shape[1] - width, 0) // 2
+    cut = pixels[top : top + height, left : left + width]
+    lacking = (0, height - cut.shape[0]), (0, width - cut.shape[1]), (0, 0)
+    return cut if cut.shape[:2] == (height, width) else np.pad(cut, lacking, "symmetric")
+
+
 def encode_png(pixels: Pixels) -> bytes:
     buffer = io.BytesIO()
     _image(pixels).save(buffer, "PNG", compress_level=1)

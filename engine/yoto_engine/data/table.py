@@ -19,7 +19,7 @@ from yoto_spec.datasets import Column, Label, Profile, label_key
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.limits import Limits
 
-Rows = NDArray[np.integer] | Sequence[int]
+RowNumbers = NDArray[np.integer] | Sequence[int]
 
 
 class Table:
@@ -53,7 +53,7 @@ class Table:
         codes, labels = self._labels[column]
         return codes, list(labels)
 
-    def images(self, column: str, rows: Rows, shape: Shape) -> Pixels:
+    def images(self, column: str, rows: RowNumbers, shape: Shape) -> Pixels:
         """The pictures of some rows, each scaled and cropped to `shape`."""
         pixels = np.empty((len(rows), *shape), np.uint8)
         for places, array in self._take(column, rows):
@@ -65,12 +65,7 @@ class Table:
                     pixels[place] = self._decode(column, picture, shape)
         return pixels
 
-    def picture(self, column: str, row: int) -> Pixels:
-        """One picture at its own size, with one channel or three."""
-        [(_, pixels)] = self.pictures(column, [row])
-        return pixels
-
-    def pictures(self, column: str, rows: Rows) -> Iterator[tuple[int, Pixels]]:
+    def pictures(self, column: str, rows: RowNumbers) -> Iterator[tuple[int, Pixels]]:
         """Some rows' pictures at their own sizes, in the file's order, each with its place in `rows`."""
         for places, array in self._take(column, rows):
             for place, picture in zip(places.tolist(), array, strict=True):
@@ -85,7 +80,7 @@ class Table:
             ]
         )
 
-    def cells(self, columns: list[str], rows: Rows) -> dict[str, list[Any]]:
+    def cells(self, columns: list[str], rows: RowNumbers) -> dict[str, list[Any]]:
         """Some rows as a request would carry them: None for a blank, dates as text and pictures as files."""
         found: dict[str, list[Any]] = {column: [None] * len(rows) for column in columns}
         for column, values in found.items():
@@ -142,7 +137,7 @@ class Table:
         place = self._places[self.column(column).name]
         return self._file.reader.read_row_groups(groups, [place], use_threads=False).column(0)
 
-    def _take(self, column: str, rows: Rows) -> Iterator[tuple[NDArray[np.intp], pa.Array]]:
+    def _take(self, column: str, rows: RowNumbers) -> Iterator[tuple[NDArray[np.intp], pa.Array]]:
         """For each row group that holds some of `rows`: their places in `rows`, and their values."""
         rows = np.asarray(rows, np.int64)
         groups = np.searchsorted(self._starts, rows, side="right") - 1

@@ -34,7 +34,7 @@ class Tally:
 
     def add(self, values: pa.Array, counts: NDArray[np.int64]) -> None:
         """Numbers or texts, with the rows that hold each; nulls are blanks."""
-        counts = counts[values.is_valid().to_numpy(zero_copy_only=False)]
+        counts = counts[vectors.mask(values.is_valid())]
         values = values.drop_null()
         self.filled += int(counts.sum())
         numeric = pa.types.is_floating(values.type)

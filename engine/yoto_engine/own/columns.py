@@ -15,11 +15,9 @@ from yoto_spec.datasets import Column, Profile
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.models import Port
 from yoto_spec.schema import Record
-from yoto_spec.tasks.config import Side, TaskConfig
+from yoto_spec.tasks.config import MOST_CLASSES, Side, TaskConfig
 
 Names = str | Annotated[list[str], Field(min_length=1)]
-
-_MOST_CLASSES = 10_000
 
 
 class ModuleConfig(TaskConfig):
@@ -45,10 +43,10 @@ class ModuleConfig(TaskConfig):
         first = targets[0]
         if self.classes and (targets[1:] or first.type == "image"):
             raise InvalidInput("task.classes: it needs one column of labels as the target; name only that")
-        if self.has_classes(first) and not 2 <= first.distinct <= _MOST_CLASSES:
+        if self.has_classes(first) and not 2 <= first.distinct <= MOST_CLASSES:
             raise InvalidInput(
                 f"task.target: {quote(first.name)} has {first.distinct:,} classes; "
-                f"give it 2 to {_MOST_CLASSES:,}"
+                f"give it 2 to {MOST_CLASSES:,}"
             )
         for column in targets:
             if column.missing:

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from yoto_engine.film import Conditioner
 from yoto_engine.own.layers import Attached, attach, has_convolutions, treating
-from yoto_engine.sampling import Sampler, Weights
+from yoto_engine.sampling import OVERSHOOT, Sampler, Weights
 from yoto_spec.errors import InvalidInput
 from yoto_spec.jobs import Training
 from yoto_spec.schema import parse
@@ -79,9 +79,7 @@ class Conditioned(nn.Module):
     def draw(self, examples: int) -> Weights:
         """Random weights for a training batch: `weights[term]` has one for each example."""
         like = self._like_code
-        return Weights.at(
-            self.space, Sampler(self.space, like.device, overshoot=0.15).draw(examples).to(like)
-        )
+        return Weights.at(self.space, Sampler(self.space, like.device, OVERSHOOT).draw(examples).to(like))
 
     def forward(self, *args: Any, weights: Weights | Chosen | None = None, **kwargs: Any) -> Any:
         first = next(leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor))

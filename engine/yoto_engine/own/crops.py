@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yoto_engine.data.images import conform
+from yoto_engine.data.images import conform, middle
 from yoto_engine.ports import Array
 from yoto_engine.rows import Rows, check_type
 from yoto_spec.errors import InvalidInput, quote
@@ -15,27 +15,20 @@ from yoto_spec.models import Port
 
 
 def windows(rows: Rows, ports: list[Port], height: int, width: int) -> list[Array]:
-    """For each port, the middle of each row's picture. One that is too small is mirrored at its edges."""
+    """For each port, the middle of each row's picture."""
     stacks, sizes = [], np.empty((len(ports), len(rows), 2), np.int64)
     for port, own in zip(ports, sizes, strict=True):
         check_type(rows.column(port.name), "image", "dataset")
         stacks.append(stack := np.empty((len(rows), height, width, port.shape[2]), np.uint8))
         for place, picture in rows.table.pictures(port.name, rows.index):
             own[place] = picture.shape[:2]
-            stack[place] = conform(_middle(picture, height, width), (height, width, port.shape[2]))
+            stack[place] = conform(middle(picture, height, width), (height, width, port.shape[2]))
     if len(unequal := np.flatnonzero((sizes != sizes[0]).any(axis=(0, 2)))):
         raise InvalidInput(
             f"dataset: in data row {rows.index[unequal[0]] + 1}, {quote(ports[0].name)} and "
             f"{quote(ports[-1].name)} differ in size; give each pair one size"
         )
     return stacks
-
-
-def _middle(picture: Array, height: int, width: int) -> Array:
-    top, left = max(picture.shape[0] - height, 0) // 2, max(picture.shape[1] - width, 0) // 2
-    cut = picture[top : top + height, left : left + width]
-    lacking = (0, height - cut.shape[0]), (0, width - cut.shape[1]), (0, 0)
-    return cut if cut.shape[:2] == (height, width) else np.pad(cut, lacking, "symmetric")
 
 
 def random_crop(pictures: list[Tensor], side: int) -> list[Tensor]:

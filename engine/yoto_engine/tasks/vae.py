@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus  # ONNX's form of logsigmoid loses digits
 
-from yoto_engine.convolutions import Downward, Shape, Upward, picture_shape, pyramid, to_unit
+from yoto_engine.convolutions import Downward, Upward, picture_shape, pyramid, to_unit
+from yoto_engine.data.images import Shape
 from yoto_engine.film import Code, Conditioner, Modulated
 from yoto_engine.ports import Array
 from yoto_engine.rows import Rows

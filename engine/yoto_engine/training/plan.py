@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+from yoto_engine.sampling import OVERSHOOT
 from yoto_engine.tasks.task import Defaults
 from yoto_spec.jobs import EarlyStopping, Training
 from yoto_spec.optimizers import AdamConfig, OptimizerConfig
 from yoto_spec.schedules import ConstantConfig, CosineConfig, ScheduleConfig
 
-_OVERSHOOT = 0.15
 _WARMUP_SHARE = 0.05
 # Without a warm-up of some steps, a trial would fail at rates that a whole run thrives on.
 _TRIAL_WARMUP_SHARE = 0.25
@@ -67,7 +67,7 @@ class Plan:
             keep_best=job.keep == "best",
             average_over=defaults.average_over * job.average,
             balancing=defaults.balancing * full,
-            overshoot=_OVERSHOOT * full,
+            overshoot=OVERSHOOT * full,
             opening=(defaults.opening[0] * steps * full, defaults.opening[1] * steps * full),
             chunk=defaults.chunk,
             seed=job.seed,

@@ -13,6 +13,8 @@ from yoto_spec.weights import Term, WeightSpace
 Width = Annotated[int, Field(ge=1, le=65_536)]
 Side = Annotated[int, Field(ge=8, le=2048)]
 
+MOST_CLASSES = 10_000
+
 
 class TaskConfig(Spec):
     kind: str

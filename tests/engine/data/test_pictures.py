@@ -98,7 +98,7 @@ def test_mixed_sizes_keep_their_own(read, zipped):
     sizes = [(4, 9), (20, 30), (10, 10)]
     table = read(zipped({f"{n}.png": encode_png(np.zeros(size, np.uint8)) for n, size in enumerate(sizes)}))
     assert table.profile.columns[0].image_shape == (10, 10, 1)
-    assert [table.picture("image", row).shape[:2] for row in range(3)] == sizes
+    assert [pixels.shape[:2] for _, pixels in table.pictures("image", range(3))] == sizes
 
 
 @pytest.mark.parametrize("names", [("b.png", "a.png"), ("C:\\data\\img\\B.PNG", "./img/a.png"), ("b", "a")])
@@ -215,7 +215,7 @@ def test_pngsuite_has_the_right_pixels(shared_data):
 
 def test_the_exif_photos_come_out_upright(read, shared_data):
     table = read(shared_data / "images/formats/exif")
-    assert [table.picture("image", row).shape for row in range(3)] == [(1200, 1800, 3)] * 3
+    assert [pixels.shape for _, pixels in table.pictures("image", range(3))] == [(1200, 1800, 3)] * 3
     first, *others = table.images("image", range(3), (60, 90, 3)).astype(float)
     for other in others:
         assert abs(other - first).mean() < 3 < abs(other[::-1, ::-1] - first).mean()

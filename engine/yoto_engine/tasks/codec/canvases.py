@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yoto_engine.data.images import Pixels
+from yoto_engine.data.images import Pixels, middle
 from yoto_engine.rows import Rows
 from yoto_engine.tasks.codec.tiles import CELL
 
@@ -25,14 +25,9 @@ def canvas_size(typical: tuple[int, int], rows: int, crop: int) -> tuple[int, in
 def canvases(rows: Rows, column: str, size: tuple[int, int]) -> Pixels:
     """The middle of each picture, mirrored outwards if too small, and laid on its side if upright."""
     pixels = np.empty((len(rows), *size, 3), np.uint8)
-    for canvas, row in zip(pixels, rows.index.tolist(), strict=True):
-        picture = rows.table.picture(rows.column(column).name, row)
-        if picture.shape[0] > picture.shape[1]:
-            picture = picture.swapaxes(0, 1)
-        top, left = (max(own - side, 0) // 2 for own, side in zip(picture.shape, size, strict=False))
-        picture = picture[top : top + size[0], left : left + size[1]]
-        short = [(0, side - own) for own, side in zip(picture.shape, size, strict=False)]
-        canvas[:] = np.pad(picture, [*short, (0, 0)], mode="symmetric")
+    for place, picture in rows.table.pictures(rows.column(column).name, rows.index):
+        is_upright = picture.shape[0] > picture.shape[1]
+        pixels[place] = middle(picture.swapaxes(0, 1) if is_upright else picture, *size)
     return pixels
 
 

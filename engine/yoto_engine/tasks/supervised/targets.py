@@ -8,8 +8,7 @@ from yoto_spec.datasets import Label, label_key
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.objectives import Gap, OnClasses, OnNumber, find_label
 from yoto_spec.schema import Record
-
-_MOST_CLASSES = 10_000
+from yoto_spec.tasks.config import MOST_CLASSES
 
 
 class NumberTarget(Record):
@@ -41,9 +40,9 @@ def describe_target(
             robust=all(each.kind != "squared_error" for each in objectives.values()),
         )
     codes, labels = training.labels(name)
-    if len(labels) > _MOST_CLASSES:
+    if len(labels) > MOST_CLASSES:
         raise InvalidInput(
-            f"{field}: {quote(name)} has {len(labels):,} classes; merge them to {_MOST_CLASSES:,}"
+            f"{field}: {quote(name)} has {len(labels):,} classes; merge them to {MOST_CLASSES:,}"
         )
     counts = np.bincount(codes[codes >= 0], minlength=len(labels)) + 0.5
     gaps = [each for each in on_classes.values() if isinstance(each, Gap)]
