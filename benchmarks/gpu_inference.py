@@ -13,7 +13,8 @@ from tests.support.fashion import fashion
 from tests.support.runs import supervised
 from yoto_engine.bundle import restore
 from yoto_engine.data.table import Table
-from yoto_engine.graphs import OperationModule, example_call
+from yoto_engine.graphs import example_call
+from yoto_engine.operation_module import OperationModule
 from yoto_engine.rows import Rows
 from yoto_engine.runtimes import onnx_functions
 from yoto_engine.sampling import survey

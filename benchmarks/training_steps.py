@@ -27,13 +27,13 @@ from tests.support.fashion import fashion
 from tests.support.runs import supervised
 from yoto_engine.data.table import Table
 from yoto_engine.sampling import Weights
-from yoto_engine.scoring import Validation
 from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_engine.training.batches import place
 from yoto_engine.training.hosts import Unattended
 from yoto_engine.training.job import prepare
 from yoto_engine.training.loop import Loop
 from yoto_engine.training.plan import Plan
+from yoto_engine.training.validation import Validation
 from yoto_spec.jobs import JobSpec
 from yoto_spec.limits import Limits
 

@@ -15,7 +15,8 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from yoto_engine.bundle import restore
-from yoto_engine.graphs import SOME_SIZE, OperationModule, trace
+from yoto_engine.graphs import SOME_SIZE, trace
+from yoto_engine.operation_module import OperationModule
 from yoto_engine.ports import UNSEEN, Array, is_column
 from yoto_engine.sampling import Weights
 from yoto_spec.datasets import claim_name, label_key

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from yoto_engine.bundle import restore
-from yoto_engine.graphs import OperationModule
+from yoto_engine.operation_module import OperationModule
 from yoto_engine.ports import Array
 from yoto_engine.replay import Replayed
 from yoto_engine.runtimes import WEIGHTS, Function

@@ -9,7 +9,8 @@ from rich.console import Console
 
 from yoto_cli import terminal
 from yoto_cli.csv_files import csv_file
-from yoto_cli.documents import load_yaml, read_options, read_weight_grid
+from yoto_cli.documents import load_yaml
+from yoto_cli.flags import read_options, read_weight_grid
 from yoto_cli.terminal import plain, show_table
 from yoto_spec.errors import InvalidInput
 

@@ -6,7 +6,8 @@ import torch
 from tests.support.bundles import CHURN, DEMAND, digits, job, shop
 from tests.support.codec import TINY, photos
 from tests.support.graphs import check_step, no_host_traffic
-from yoto_engine.graphs import OperationModule, example_call
+from yoto_engine.graphs import example_call
+from yoto_engine.operation_module import OperationModule
 from yoto_engine.tasks.procedural import passes
 from yoto_engine.training.job import prepare
 from yoto_spec.limits import Limits

@@ -26,7 +26,7 @@ Json = dict[str, Any]
 
 def on_torch(bundle: Bundle, operation: str) -> Function:
     from yoto_engine.bundle import restore  # a peer on ONNX Runtime need not load torch
-    from yoto_engine.graphs import OperationModule
+    from yoto_engine.operation_module import OperationModule
 
     return OperationModule(restore(bundle), operation).on_arrays
 

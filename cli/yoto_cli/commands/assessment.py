@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from yoto_cli.commands.datasets import uploader
 from yoto_cli.connection import connect
-from yoto_cli.documents import find_upload, read_goal, read_options, read_weights
+from yoto_cli.documents import find_upload
+from yoto_cli.flags import read_goal, read_options, read_weights
 from yoto_cli.fronts import distinct_metrics, plot_fronts, show_front, with_margin
 from yoto_cli.options import Goal, Home, Json, ModelRef, Operation, Preset, Read, Url, Weights
 from yoto_cli.outputs import replacing

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from yoto_cli.connection import connect
-from yoto_cli.documents import read_goal, read_weights
+from yoto_cli.flags import read_goal, read_weights
 from yoto_cli.options import Goal, Home, ModelRef, Preset, Url, Weights
 from yoto_cli.outputs import replacing
 from yoto_cli.terminal import pairs, say

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from yoto_cli.connection import connect
-from yoto_cli.documents import read_options
+from yoto_cli.flags import read_options
 from yoto_cli.options import Home, Json, Read, Url, group
 from yoto_cli.terminal import moment, remark, say, show_json, show_records, show_table
 from yoto_client.http import Client

@@ -26,7 +26,8 @@ def submit(
 ) -> None:
     """Send a job to the server and follow it. Datasets and parameters that are paths are uploaded first."""
     from yoto_cli.commands.datasets import uploader
-    from yoto_cli.documents import read_job, read_options, with_uploads
+    from yoto_cli.documents import read_job, with_uploads
+    from yoto_cli.flags import read_options
 
     spec, options = read_job(job_file), read_options(read)
     with connect(url, home, needs_queue=True) as client:

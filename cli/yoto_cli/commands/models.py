@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from yoto_cli.commands import assessment, audits
 from yoto_cli.connection import connect
-from yoto_cli.documents import read_goal, read_weights
+from yoto_cli.flags import read_goal, read_weights
 from yoto_cli.fronts import distinct_metrics
 from yoto_cli.options import Goal, Home, Json, ModelRef, Url, Weights, group
 from yoto_cli.terminal import moment, pairs, say, show_json, show_records

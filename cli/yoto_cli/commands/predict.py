@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from yoto_cli.connection import connect
-from yoto_cli.documents import read_goal, read_options, read_weight_grid
+from yoto_cli.flags import read_goal, read_options, read_weight_grid
 from yoto_cli.options import Goal, Home, ModelRef, Operation, Preset, Read, Url
 
 

@@ -1,7 +1,8 @@
 """`yoto train`."""
 
 from yoto_cli.commands.servers import settings_from
-from yoto_cli.documents import read_job, read_options
+from yoto_cli.documents import read_job
+from yoto_cli.flags import read_options
 from yoto_cli.options import Home, JobFile, Read
 from yoto_cli.terminal import say
 from yoto_cli.watching import published

@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from yoto_engine.data.chunks import Reading
-from yoto_engine.data.columns import Plan, given_types, plan_columns, refine
+from yoto_engine.data.column_types import given_types, refine
+from yoto_engine.data.columns import Plan, plan_columns
 from yoto_engine.data.spool import Spool
 from yoto_engine.data.tally import Tally
 from yoto_spec.datasets import Column, Profile, ReadOptions
@@ -73,7 +74,9 @@ def _writer(path: Path, schema: pa.Schema, plans: dict[str, Plan]) -> pq.Parquet
 
 
 def _describe(plan: Plan, spool: Spool, tally: Tally) -> Column:
-    kind, identifier = refine(plan, spool.surveys[plan.column.name], tally.filled, tally.distinct)
+    kind, identifier = plan.column.type, False
+    if not plan.given:
+        kind, identifier = refine(plan.column, spool.surveys[plan.column.name], tally.filled, tally.distinct)
     counted = {
         "type": kind,
         "identifier": identifier,

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from yoto_engine.schedules import Schedule
-from yoto_engine.scoring import Validation
 from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_engine.training.acceleration import Accelerated
 from yoto_engine.training.batches import Batches
@@ -19,6 +18,7 @@ from yoto_engine.training.checkpoint import Checkpoint, Place, random_state, set
 from yoto_engine.training.plan import Plan
 from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.step import Step
+from yoto_engine.training.validation import Validation
 from yoto_spec.errors import TrainingFailed
 from yoto_spec.progress import Host, Interrupted, Note, Progress, Validated
 

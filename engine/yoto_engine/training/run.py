@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from yoto_engine.sampling import Weights
-from yoto_engine.scoring import Validation, chunks
+from yoto_engine.scoring import chunks
 from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_engine.training.batches import place
 from yoto_engine.training.checkpoint import Checkpoint
@@ -15,6 +15,7 @@ from yoto_engine.training.norms import settle_norms
 from yoto_engine.training.plan import Plan
 from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.rate_search import search_rate
+from yoto_engine.training.validation import Validation
 from yoto_spec.errors import InvalidInput
 from yoto_spec.jobs import Training
 from yoto_spec.progress import Host, Note, Started

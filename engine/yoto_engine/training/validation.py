@@ -1,0 +1,64 @@
+"""The loss that steers a run, and what it says of the run."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from yoto_engine.sampling import survey
+from yoto_engine.scoring import in_advance, score
+from yoto_engine.tasks.task import Batch, Task, count_rows
+from yoto_spec.errors import InvalidInput
+
+_VALIDATION_POINTS = 5
+# Losses far above this are averaged geometrically, and those around zero plainly.
+_NEAR_ZERO = 1e-3
+_BLOW_UP = 1e4
+
+
+class Validation:
+    """The loss over the whole range, at the same λ and with the same noise every time."""
+
+    def __init__(self, task: Task[Any, Any], examples: Batch, chunk: int):
+        self.task = task
+        self.examples = examples
+        self.chunk = chunk
+        self.points = survey(task.space, _VALIDATION_POINTS)
+        self.factors = torch.tensor([[*task.space.factors(point).values()] for point in self.points]).double()
+        untrained = self._measure()
+        # A gap has no value if the rows happen to hold only one group, and then the other terms steer alone.
+        self._defined = untrained.isfinite().all(0)
+        if not self._defined.any():
+            raise InvalidInput("split: the validation rows give no value for any loss; hold out more")
+        self.untrained = untrained.where(self._defined, 0)
+        #: A weighted loss above this has diverged.
+        self.ceiling = _BLOW_UP * max(float((self.untrained.abs() * self.factors).sum(1).max()), 1.0)
+
+    def losses(self) -> Tensor:
+        """Unweighted, with one row per λ and one column per term."""
+        return self._measure().where(self._defined, 0)
+
+    def _measure(self) -> Tensor:
+        one_block = torch.zeros(count_rows(self.examples), dtype=torch.int64)
+        examples = in_advance(self.task, self.examples, self.chunk)
+        scores = (score(self.task, examples, point, self.chunk, one_block).losses for point in self.points)
+        rows = [[each[term].value(each[term].parts[0]) for term in self.task.space.terms] for each in scores]
+        return torch.tensor(rows, dtype=torch.float64)
+
+    def overall(self, losses: Tensor) -> float:
+        """In effect the geometric mean over λ of the weighted loss, so that no end of the range owns it."""
+        weighted = (losses * self.factors).sum(1)
+        return float((weighted / _NEAR_ZERO).asinh().mean().sinh() * _NEAR_ZERO)
+
+    def has_learnt(self, loss: float) -> bool:
+        start = self.overall(self.untrained)
+        return loss < start - 0.01 * abs(start)
+
+    def is_hopeless(self, loss: float) -> bool:
+        """Whether an overall loss is so far above the untrained network's that training did harm."""
+        start = self.overall(self.untrained)
+        return loss > start + abs(start)
+
+    def worst_term(self, losses: Tensor) -> str:
+        growth = ((losses - self.untrained) * self.factors).sum(0).nan_to_num(torch.inf)
+        return list(self.task.space.terms)[int(growth.argmax())]
