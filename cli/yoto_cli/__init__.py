@@ -1,0 +1,1 @@
+"""The `yoto` command, and the local stack."""

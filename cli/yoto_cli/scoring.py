@@ -65,10 +65,7 @@ class Scorer:
         if output is not None and output.exists() and output.samefile(source):
             raise InvalidInput(f"--output is {source}, the file to score; choose another name")
         inputs, size = self._columns, self._chunk_rows(len(choice.grid))
-        with (
-            open_sheet(output, self._ports, choice.grid) as sheet,
-            progress_bar() as bar,
-        ):
+        with open_sheet(output, self._ports, choice.grid) as sheet, progress_bar() as bar:
             task = bar.add_task("reading", total=None, detail="")
             with open_stream(source, inputs, options=options, limits=Limits(), size=size) as stream:
                 for part, reply in self._in_order(stream.chunks, choice):
@@ -105,12 +102,8 @@ class Scorer:
     def _answers(self, chunk: Chunk, choice: Choice, start: int) -> Iterator[Answer]:
         """A chunk that is past one of the server's limits goes in halves."""
         try:
-            yield (
-                chunk,
-                self._sweep(
-                    {port.name: _sendable(port, chunk, start) for port in self._ports.inputs}, choice
-                ),
-            )
+            inputs = {port.name: _sendable(port, chunk, start) for port in self._ports.inputs}
+            yield chunk, self._sweep(inputs, choice)
         except InvalidInput as error:
             half = len(chunk[self._columns[0].name]) // 2
             if not (half and isinstance(error, TooLarge)):

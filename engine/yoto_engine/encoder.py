@@ -15,7 +15,7 @@ from yoto_spec.limits import Limits
 from yoto_spec.models import Port
 
 # Naming `dict` first spares most inputs the slow check against an abstract class.
-_Object = dict | Mapping
+_OBJECT = (dict, Mapping)
 
 
 @dataclass(slots=True)
@@ -68,9 +68,9 @@ class Encoder:
         return True
 
     def _gather(self, inputs: Inputs) -> dict[str, Any]:
-        if isinstance(inputs, _Object):
+        if isinstance(inputs, _OBJECT):
             return self._pick(inputs, "inputs")
-        if not isinstance(inputs, list | tuple) or not all(isinstance(row, _Object) for row in inputs):
+        if not isinstance(inputs, list | tuple) or not all(isinstance(row, _OBJECT) for row in inputs):
             raise InvalidInput(
                 "inputs: give an object of columns, {name: [values]}, or a list of row objects"
             )

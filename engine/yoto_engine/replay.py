@@ -38,8 +38,7 @@ class Replayed:
             return self._record(self._step).replay
         except RuntimeError as error:
             self._on_failure(str(error).partition("\n")[0])
-            # A capture that fails leaves the random generator in capture mode, and one that succeeds takes it
-            # out.
+            # A failed capture leaves the random generator in capture mode, until another succeeds.
             scratch = torch.zeros(1, device="cuda")
             self._record(scratch.zero_)
             return self._step

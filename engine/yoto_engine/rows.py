@@ -69,6 +69,5 @@ def check_type(column: Column, wanted: str, field: str) -> None:
     if column.type != wanted and not as_labels and not all_blank:
         raise InvalidInput(
             f"{field}: {quote(column.name)} is a {column.type} column here, "
-            f"but a {wanted} column in training; "
-            f"upload it with the type {wanted}"
+            f"but a {wanted} column in training; upload it with the type {wanted}"
         )

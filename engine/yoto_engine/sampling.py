@@ -114,8 +114,7 @@ def survey(space: WeightSpace, count: int) -> list[dict[str, float]]:
         side = int(count ** (1 / ranges) + 1e-9)
         shares = torch.cartesian_prod(*[torch.linspace(0, 1, side)] * ranges)
     else:
-        # Too many ranges for a grid: the two extreme corners, the middle, each term's own corner, then an
-        # even fill.
+        # Too many for a grid: the two extreme corners, the middle, each term's corner, then an even fill.
         fixed = torch.cat([torch.tensor([[0.0], [1.0], [0.5]]).expand(-1, ranges), torch.eye(ranges)])
         fill = torch.quasirandom.SobolEngine(ranges, scramble=True, seed=0).draw(count)
         shares = torch.cat([fixed, fill])[: max(count, len(fixed))]

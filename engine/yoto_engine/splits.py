@@ -43,8 +43,7 @@ def split_rows(
     for (part, default), cap in zip(_SHARES.items(), most, strict=True):
         asked = getattr(split, part)
         shares[part] = 0.0 if part in others else asked or min(default, cap / len(rows))
-    # Every row gets a place between 0 and 1. The test rows are at the far end, with the validation rows
-    # before them.
+    # Every row gets a place between 0 and 1. The test rows come last, after the validation rows.
     places = _places(split, rows, strata, max(shares.values()), np.random.default_rng(seed))
     edges = _edges(places, shares["validation"], shares["test"], least=1 if split.column else 2)
     passed = sum(places >= edge for edge in edges)
@@ -66,9 +65,8 @@ def _places(split: Split, rows: Rows, strata: str | None, share: float, random: 
             codes, labels = rows.labels(split.column)
             # A group that would swamp a held-out part goes to the front, among the training rows.
             sizes = np.bincount(codes, minlength=len(labels))
-            keys = (random.permutation(len(labels)) - len(labels) * sizes * (sizes > 2 * share * len(rows)))[
-                codes
-            ]
+            swamps = sizes > 2 * share * len(rows)
+            keys = (random.permutation(len(labels)) - len(labels) * sizes * swamps)[codes]
         _, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
         return np.asarray(((counts.cumsum() - counts / 2) / len(rows))[inverse])
     classes = np.zeros(len(rows), dtype=np.int64) if strata is None else rows.labels(strata)[0] + 1

@@ -15,8 +15,7 @@ from torch import Tensor
 class Statistic:
     #: One row per example, and one column for each sum that the statistic needs.
     parts: Tensor
-    #: From sums `[..., parts]` to candidates `[..., n]`. The largest candidate is the value; most have only
-    #: one.
+    #: From sums `[..., parts]` to candidates `[..., n]`. The largest is the value; most have only one.
     candidates: Callable[[Tensor], Tensor]
     #: Whether it is a share of rows, whose last part counts those rows.
     is_share: bool = False

@@ -43,8 +43,7 @@ class Point(Record):
 class Front(Record):
     points: list[Point]
     rows: int
-    #: The share of the box between the best and the worst losses (widened by a tenth) that the points
-    #: dominate.
+    #: How much of the box from the best to the worst losses, widened by a tenth, the points dominate.
     hypervolume: float | None = None
     #: No loss or metric moves by more than its noise: the terms do not conflict.
     single_point: bool = False

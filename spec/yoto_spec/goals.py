@@ -134,9 +134,8 @@ def _refusal(goal: Goal, front: Front, points: list[Point], z: float) -> str:
     offers = []
     for name, limit in goal.subject_to.items():
         low, high = _measurement(closest, name).bounds(z)
-        sides = [f"at least {_rounded(low, ROUND_FLOOR)}"] * (limit.min is not None) + [
-            f"at most {_rounded(high, ROUND_CEILING)}"
-        ] * (limit.max is not None)
+        sides = [f"at least {_rounded(low, ROUND_FLOOR)}"] * (limit.min is not None)
+        sides += [f"at most {_rounded(high, ROUND_CEILING)}"] * (limit.max is not None)
         offers.append(f"{name} {' and '.join(sides)}")
     weights = ", ".join(f"{name}={weight:g}" for name, weight in closest.weights.items())
     if any(not _excess(goal, point, 0) for point in points):

@@ -29,8 +29,7 @@ class OnNumber(Spec):
         if column.type != "number":
             raise InvalidInput(
                 f"{field}.column: {quote(column.name)} is a {column.type} column, "
-                "and this objective needs numbers; "
-                "use cross_entropy for classes"
+                "and this objective needs numbers; use cross_entropy for classes"
             )
         _check_varies(column, field)
         return self.default
@@ -79,8 +78,7 @@ class OnClasses(Spec):
         if column.type not in ("category", "number") or (column.type == "number" and column.counts is None):
             raise InvalidInput(
                 f"{field}.column: {quote(column.name)} is a {column.type} column with {column.distinct:,} "
-                "values; "
-                "use squared_error for a measurement, or upload it with the type category"
+                "values; use squared_error for a measurement, or upload it with the type category"
             )
         _check_varies(column, field)
         if self.positive is not None and column.counts is not None:
@@ -138,8 +136,7 @@ class Gap(OnClasses):
         if group.counts[smallest] < SMALLEST_GROUP:
             raise InvalidInput(
                 f"{field}.group: {quote(smallest)} in {quote(group.name)} has only {group.counts[smallest]} "
-                "rows, "
-                f"and a gap needs {SMALLEST_GROUP} in each group; "
+                f"rows, and a gap needs {SMALLEST_GROUP} in each group; "
                 "merge it with another group, or leave it blank"
             )
         return super().term(data, field)

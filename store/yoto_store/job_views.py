@@ -13,15 +13,7 @@ from yoto_spec.jobs import JobSpec
 from yoto_spec.runs import FINISHED, Event, Job, QueueStats, Status, WorkerInfo
 from yoto_spec.schema import Page
 from yoto_store import attempts, roster
-from yoto_store.job_records import (
-    OUTCOMES,
-    JobRecord,
-    JobRecords,
-    index_key,
-    job_key,
-    reachable,
-    users_key,
-)
+from yoto_store.job_records import OUTCOMES, JobRecord, JobRecords, index_key, job_key, reachable, users_key
 from yoto_store.paging import page
 from yoto_store.settings import StoreSettings
 

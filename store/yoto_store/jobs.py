@@ -15,12 +15,7 @@ from yoto_spec.errors import Conflict, quote
 from yoto_spec.jobs import JobSpec
 from yoto_spec.runs import Job
 from yoto_store.files import Files
-from yoto_store.job_records import (
-    JobRecord,
-    connect,
-    job_key,
-    reachable,
-)
+from yoto_store.job_records import JobRecord, connect, job_key, reachable
 from yoto_store.job_views import JobViews
 from yoto_store.settings import StoreSettings
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from yoto_spec.errors import Conflict
 
-#: `JobStore.using`.
+#: Gives the unfinished jobs that need something, as `JobStore.using` does.
 UsedBy = Callable[[str], Sequence[str]]
 
 

@@ -40,9 +40,8 @@ def plan_columns(
             fit = numbers[name]
             decimal = file_decimal or (usual[name].decimal if name in usual else None)
             if fit.ambiguous and "." in fit.ambiguous.text:
-                decimal = {"certain": ".", "usual": decimal or ".", "doubtful": decimal}[
-                    reading.decimal_point
-                ]
+                assumed = {"certain": ".", "usual": decimal or ".", "doubtful": decimal}
+                decimal = assumed[reading.decimal_point]
             column = Column(name=name, type=kind, decimal=_spelling(name, fit, decimal, "decimal") or ".")
         elif kind == "date":
             order = file_order or (usual[name].date_order if name in usual else None)

@@ -81,12 +81,8 @@ def read_parquet(path: Path, reading: Reading) -> Iterator[Chunk]:
         reading.notes.append(
             f"left out column {quote(names[at])}, which holds {quote(str(schema.types[at]))}"
         )
-    step = max(
-        1,
-        chunk_bytes(len(names))
-        * metadata.num_rows
-        // max(1, size + CELL_BYTES * metadata.num_rows * len(names)),
-    )
+    in_memory = size + CELL_BYTES * metadata.num_rows * len(names)
+    step = max(1, chunk_bytes(len(names)) * metadata.num_rows // max(1, in_memory))
     done = unpacked = 0
     # Strings stay in their dictionaries until their size is known: one long value may fill every row.
     with pq.ParquetFile(

@@ -43,10 +43,8 @@ def open_stream(
         spool = Spool(source, source.name, reading)
         in_file = {label_key(name): name for name in spool.names}
         pictures = [port.name for port in ports if port.type == "image"]
-        if len(pictures) == 1 and list(reading.image_shapes) == [
-            "image"
-        ]:  # loose pictures have no other name
-            in_file[label_key(pictures[0])] = "image"
+        if len(pictures) == 1 and list(reading.image_shapes) == ["image"]:
+            in_file[label_key(pictures[0])] = "image"  # loose pictures have no other name
         if missing := [port.name for port in ports if label_key(port.name) not in in_file]:
             raise InvalidInput(f"the file lacks the model's input column(s) {quote(missing, 300)}; add them")
         known = {in_file[label_key(port.name)]: port for port in ports}

@@ -82,9 +82,8 @@ def label_keys(texts: pa.Array) -> pa.Array:
 
 
 def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    if texts.null_count == len(
-        texts
-    ):  # compiling a long pattern takes as long as matching thousands of texts
+    # Compiling a long pattern takes as long as matching thousands of texts.
+    if texts.null_count == len(texts):
         return np.zeros(len(texts), bool)
     return mask(pc.match_substring_regex(texts, pattern))
 

@@ -57,9 +57,8 @@ def _choose_sheet(workbook: CalamineWorkbook, reading: Reading) -> CalamineSheet
         if s.visible == SheetVisibleEnum.Visible
     )
     filled = [sheet for sheet in visible if sheet.height]
-    tables = [
-        sheet for sheet in filled if min(sheet.height, sheet.width) > 1
-    ] or filled  # the rest are remarks
+    # Beside a table, a sheet of one row or one column is a remark.
+    tables = [sheet for sheet in filled if min(sheet.height, sheet.width) > 1] or filled
     if len(tables) > 1:
         raise InvalidInput(
             f"several sheets hold data; set `sheet` to one of {quote(workbook.sheet_names, 300)}"

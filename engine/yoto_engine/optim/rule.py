@@ -151,9 +151,8 @@ class Rule(Optimizer):
         @wraps(func)
         def step(self: Rule, *args: Any, **kwargs: Any) -> Any:
             hooked = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks or any(_GLOBAL_HOOKS)
-            return (observed if hooked or torch._C._autograd._profiler_enabled() else func)(
-                self, *args, **kwargs
-            )
+            chosen = observed if hooked or torch._C._autograd._profiler_enabled() else func
+            return chosen(self, *args, **kwargs)
 
         return step
 

@@ -122,9 +122,8 @@ def _channels(layer: nn.Module) -> tuple[int, int] | None:
 
 def _check_norm(name: str, layer: nn.Module) -> None:
     """A norm must predict as it trains: with the statistics of all λ together, or of each example alone."""
-    if isinstance(layer, _NormBase) and layer.track_running_stats != (
-        needed := isinstance(layer, _BatchNorm)
-    ):
+    needed = isinstance(layer, _BatchNorm)
+    if isinstance(layer, _NormBase) and layer.track_running_stats != needed:
         raise InvalidInput(
             f"the layer {quote(name)} would predict with statistics that are wrong for the weights; "
             f"build it with track_running_stats={needed}"

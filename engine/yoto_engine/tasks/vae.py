@@ -105,9 +105,9 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
         self, pictures: Tensor, centre: Tensor, log_variance: Tensor, weights: Weights, code: Code
     ) -> dict[str, Tensor]:
         latent = centre + torch.randn_like(centre) * (log_variance / 2).exp()
+        error = self._decode(latent, weights, code) - pictures
         return {
-            "reconstruction": _PRECISION
-            * (self._decode(latent, weights, code) - pictures).square().sum((1, 2, 3)),
+            "reconstruction": _PRECISION * error.square().sum((1, 2, 3)),
             "kl": (centre.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2,
         }
 
@@ -130,8 +130,7 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
         return (beta / 4).log()[:, None] * self.slopes + _PACE * self.thresholds
 
     def _decode(self, latent: Tensor, weights: Weights, code: Code) -> Tensor:
-        # A latent that has shut off at this β is pure noise, which FiLM on later layers could not take out
-        # again.
+        # A latent that has shut off at this β is pure noise, which FiLM on later layers could not remove.
         latent = latent * (-self._noise_level(weights)).sigmoid()
         logits: Tensor = self.decoder(self.from_latent(latent, code), code)
         return logits.float().sigmoid()

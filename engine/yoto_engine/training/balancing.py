@@ -19,8 +19,7 @@ class Balancer(nn.Module):
     def __init__(self, ranges: int, terms: int):
         super().__init__()
         self.register_buffer("knots", torch.linspace(-1, 1, _KNOTS), persistent=False)
-        # For each knot of each range: the decayed sum of each term's size, and last that of the examples
-        # counted.
+        # For each knot of each range: the decayed sum of each term's size, and last that of the examples.
         self.register_buffer("sums", torch.zeros(ranges * _KNOTS, terms + 1))
 
     @torch.no_grad()
@@ -31,10 +30,7 @@ class Balancer(nn.Module):
             .relu_()
             .flatten(1)
         )
-        # The small constant keeps the sums of knots that go unvisited from decaying into slow subnormal
-        # numbers.
-        self.sums.addmm_(nearness.T, nn.functional.pad(losses.abs(), (0, 1), value=1.0), beta=_DECAY).add_(
-            1e-20
-        )
+        self.sums.addmm_(nearness.T, nn.functional.pad(losses.abs(), (0, 1), value=1.0), beta=_DECAY)
+        self.sums.add_(1e-20)  # or the sums of unvisited knots would decay into slow subnormal numbers
         nearby = nearness @ self.sums
         return ((nearby[:, :-1] * factors).sum(1) / nearby[:, -1]).clamp_min_(1e-8)

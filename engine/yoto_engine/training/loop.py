@@ -146,8 +146,7 @@ class Loop:
             self._reported = (self._taken, now)
 
     def _validate(self) -> None:
-        # While part of a range is closed, or weights have yet to be zeroed, this is not the model that was
-        # asked for.
+        # While part of a range is closed, or weights have yet to be zeroed, this is not yet the job's model.
         is_opening = self.step.sampler.opens and self.plan.openness(self._taken) < 1
         if is_opening or (self.step.pruner and self._taken <= self.step.pruner.last_step):
             return

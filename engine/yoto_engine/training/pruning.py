@@ -56,8 +56,7 @@ class Pruner:
 def _importance(weight: Tensor) -> Tensor:
     """Each weight's square as a share of its own and all larger ones in its tensor (Lee et al., 2021).
 
-    That ranks a tensor by magnitude, yet makes tensors of any scale comparable, so that no layer is wiped
-    out.
+    That ranks a tensor by magnitude, yet makes tensors of any scale comparable, so no layer is wiped out.
     """
     squares, order = weight.flatten().double().square().sort(descending=True)
     shares = (squares / squares.cumsum(0)).nan_to_num()

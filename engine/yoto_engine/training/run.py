@@ -96,6 +96,5 @@ def _check_losses(task: Task[Any, Any], examples: Batch) -> None:
             fix = "do not average over the batch (reduction='none')" if not shape else "reduce the other axes"
             raise InvalidInput(
                 f"the loss {term} has shape {list(shape)} for {rows} examples, and needs one value each; "
-                f"{fix}, "
-                "as in loss.flatten(1).mean(1)"
+                f"{fix}, as in loss.flatten(1).mean(1)"
             )

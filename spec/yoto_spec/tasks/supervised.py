@@ -78,9 +78,8 @@ class SupervisedConfig(TaskConfig):
         return list(self.targets)
 
     def labelled(self, data: Profile) -> list[str]:
-        return [
-            each.column for each in self.objectives.values() if isinstance(each, OnClasses)
-        ] + self._groups
+        classes = [each.column for each in self.objectives.values() if isinstance(each, OnClasses)]
+        return classes + self._groups
 
     def columns(self, data: Profile) -> list[Column]:
         return [*self.input_columns(data), *(data.column(name, "task") for name in self._named())]
@@ -163,10 +162,8 @@ def _check_positive(column: Column, objectives: dict[str, OnNumber | OnClasses])
         if isinstance(each, OnClasses) and each.positive is not None
     }
     labels = list(column.counts or named.values())
-    if (
-        len({find_label(label, labels, f"task.objectives.{name}.positive") for name, label in named.items()})
-        > 1
-    ):
+    found = {find_label(label, labels, f"task.objectives.{name}.positive") for name, label in named.items()}
+    if len(found) > 1:
         raise InvalidInput(f"task.objectives: {' and '.join(named)} must name the same positive class")
     for name, each in objectives.items():
         if isinstance(each, Gap) and column.distinct > 2 and not named:

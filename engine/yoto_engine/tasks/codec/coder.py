@@ -50,10 +50,8 @@ class Coder:
                 f"the file was made by the model with the content hash {file.model}, and this one has "
                 f"{self._model}; decompress it with the version that made it"
             )
-        prior, reader = (
-            IntegerPrior(self._kernels, self._dials, file.level),
-            Reader(self._tables, file.payload),
-        )
+        prior = IntegerPrior(self._kernels, self._dials, file.level)
+        reader = Reader(self._tables, file.payload)
         shape = 2 * count_cells(file.height), 2 * count_cells(file.width), len(self._kernels[-1]) // 2
         latents = np.empty(shape, np.float32)
         for tile in tiles(file.height, file.width, self._margin):

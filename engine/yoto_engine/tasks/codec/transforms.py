@@ -91,10 +91,8 @@ class Transforms(nn.Module):
 
     def setting(self, weights: Weights, code: Code) -> Setting:
         """A step Δ costs −3·log₂Δ bits a pixel and Δ²/12 of squared error: least at Δ² = 18/(λ·ln 2)."""
-        step = (18 / math.log(2) * weights["rate"] / weights["distortion"]).sqrt().clamp_min(
-            _FINEST_STEP
-        ) / 255
-        step = step[:, None, None, None]
+        best = (18 / math.log(2) * weights["rate"] / weights["distortion"]).sqrt()
+        step = (best.clamp_min(_FINEST_STEP) / 255)[:, None, None, None]
         return Setting(code, step, self.sizes / step)
 
     def analyse(self, pictures: Tensor, setting: Setting) -> Tensor:

@@ -15,8 +15,7 @@ _PACE = 10.0
 class Gates(nn.Module):
     def __init__(self, units: int):
         super().__init__()
-        # Units start in order of importance, so that the narrow networks nest inside the wide ones from the
-        # outset.
+        # Units start in order of importance, so that the narrow networks nest inside the wide ones.
         order = torch.arange(1, units + 1) / units
         self.offsets = nn.Parameter(-(4 * order.log() + 5) / _PACE)
         self.slopes = nn.Parameter(torch.full((units,), 11 / _PACE))

@@ -17,8 +17,7 @@ from yoto_engine.tasks.task import Batch
 from yoto_spec.models import Port
 from yoto_spec.objectives import OnNumber, Quantile
 
-# The quantile curve bends at these distances from the median, in logit(q), and runs straight on past the
-# last.
+# The quantile curve bends at these distances from the median, in logit(q), and then runs straight on.
 _BENDS = (0.0, 0.75, 1.5, 2.25, 3.0, 4.0, 5.0, 14.0)
 
 # Calibration goes half way to what the held-out rows say when this many of them lie in the tail.
@@ -37,8 +36,7 @@ _LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
 class NumberHead(nn.Module):
     """With `under` and `over` at weights u and o, the best prediction is the quantile u / (u + o).
 
-    So the network gives a whole rising quantile curve, and λ only picks the point on it. Quantiles cannot
-    cross.
+    So the network gives a whole rising curve of quantiles, which cannot cross, and λ picks the point on it.
     """
 
     starts: Tensor
@@ -75,9 +73,8 @@ class NumberHead(nn.Module):
     def examples(self, rows: Rows) -> tuple[dict[str, Tensor], Tensor]:
         """What the losses read, and which rows have a target."""
         values = torch.from_numpy(rows.read(self.ports[0]))
-        return {
-            "target": ((values - self.target.centre) / self.target.spread).nan_to_num().float()
-        }, ~values.isnan()
+        standard = (values - self.target.centre) / self.target.spread
+        return {"target": standard.nan_to_num().float()}, ~values.isnan()
 
     def losses(self, outputs: Tensor, batch: Batch, weights: Weights) -> dict[str, Tensor]:
         losses = self._row_losses(
@@ -98,9 +95,8 @@ class NumberHead(nn.Module):
             "shortfall": mean(error.relu(), count),
             "excess": mean((-error).relu(), count),
         }
-        return {
-            term: mean(loss, count) for term, loss in self._row_losses(shortfall, weights).items()
-        }, metrics
+        losses = self._row_losses(shortfall, weights)
+        return {term: mean(loss, count) for term, loss in losses.items()}, metrics
 
     def answer(self, outputs: Tensor, weights: Weights) -> dict[str, Tensor]:
         centre, spread, lower_bound = self.units
@@ -121,9 +117,8 @@ class NumberHead(nn.Module):
         )
         # Imagined rows that the curve covers exactly keep a few real ones from moving a far tail much.
         imagined = _TRUST / (grid.sigmoid() * (-grid).sigmoid())
-        covered = (below + imagined * grid.sigmoid()).log() - (
-            count.sum() - below + imagined * (-grid).sigmoid()
-        ).log()
+        above = count.sum() - below
+        covered = (below + imagined * grid.sigmoid()).log() - (above + imagined * (-grid).sigmoid()).log()
         knots = torch.cat([grid.new_zeros(1), (self.starts + self.lengths) * self.signs])
         found = np.atleast_1d(np.interp(knots.cpu(), covered.cummax(0).values.cpu(), grid.cpu()))
         middle, sides = found[0], found[1:].reshape(2, -1)

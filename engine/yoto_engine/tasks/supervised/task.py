@@ -149,20 +149,15 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
     def in_advance(self, batch: Batch) -> Batch:
         if self.conditioner.terms or self.l2 or self.size:
             return {}
-        weights = Weights.repeat(self.space, self.space.middle, count_rows(batch), self.device)
-        return {_OUTPUTS: self._forward(batch, weights)[0]}
+        return {_OUTPUTS: self._at_middle(batch)}
 
     @torch.no_grad()
     def calibrate(self, validation: Iterable[Batch]) -> None:
         chunks = list(validation)
-        weights = [
-            Weights.repeat(self.space, self.space.middle, count_rows(chunk), self.device) for chunk in chunks
-        ]
-        outputs = torch.cat([self._forward(*each)[0] for each in zip(chunks, weights, strict=True)])
+        outputs = torch.cat([self._at_middle(chunk) for chunk in chunks])
         rows = {key: torch.cat([chunk[key] for chunk in chunks]) for key in chunks[0]}
         for head, output, own in self._by_head(outputs, rows):
-            # A curve that FiLM bends by λ is a different curve at every λ, and squared error asks for no
-            # quantile.
+            # A curve that FiLM bends is a different one at every λ, and squared error asks for no quantile.
             is_fixed = set(self.conditioner.terms).isdisjoint(self.blueprint.config.targets[head.column])
             if isinstance(head, NumberHead) and head.is_curve and head.follows_weights and is_fixed:
                 head.calibrate(output, own)
@@ -206,6 +201,10 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             )
         return outputs, penalties, per_row * used + self._ungated
 
+    def _at_middle(self, batch: Batch) -> Tensor:
+        weights = Weights.repeat(self.space, self.space.middle, count_rows(batch), self.device)
+        return self._forward(batch, weights)[0]
+
     @property
     def _takes_turns(self) -> bool:
         return self.space.sampling == "one_hot" and len(self.heads) > 1
@@ -233,11 +232,8 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         shares = outputs.split([head.width for head in self.heads], dim=1) if self.heads[1:] else [outputs]
         for index, (head, output) in enumerate(zip(self.heads, shares, strict=True)):
             prefix = f"/{index}/"
-            yield (
-                head,
-                output,
-                {key.removeprefix(prefix): batch[key] for key in batch if key.startswith(prefix)},
-            )
+            own = {key.removeprefix(prefix): batch[key] for key in batch if key.startswith(prefix)}
+            yield head, output, own
 
 
 def _head(blueprint: Blueprint, column: str) -> Head:
