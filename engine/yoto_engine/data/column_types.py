@@ -13,8 +13,11 @@ from yoto_spec.errors import InvalidInput, quote, suggest
 _ENOUGH = 10
 
 _DAY_LIKE_YEARS = cells.read_date("Jan-01"), cells.read_date("Dec-31")
-_ID_NAME = re.compile(
-    r"(?i:(^|[^a-z])(id|uid|key|code|zip|zipcode|postcode|sku)$|^unnamed: 0$)|[a-z](Id|ID|Code)$"
+_ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uid|key|code|zip|zipcode|postcode|sku)$)|[a-z](Id|ID|Code)$")
+#: What pandas, R and polars call row numbers; `column_1` is a first column with no name. Filtering leaves
+#: gaps in them and joining repeats them, and in a file that was sorted by its target they give that away.
+_ROW_NUMBERS = re.compile(
+    r"(?i)column_1|unnamed: 0(\.\d+)?|__index_level_0__|level_0|index|\.{3}1|row[ _.]?(names?|nr|number)"
 )
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d.,]*\s*([^\d\s.,][^\d]{0,11}\d?)|([A-Z]{3} |[A-Z]{1,2}\$ ?)-?\d[\d.,]*")
 
@@ -90,7 +93,7 @@ def refine(column: Column, survey: Survey, filled: int, distinct: int) -> tuple[
         low, high = survey.number.low, survey.number.high
         # A short run of consecutive numbers from anywhere else may be years, or a dose.
         counter = high - low + 1 == filled and (low in (0, 1) or filled > 500)
-        if unique and (named or counter):
+        if (unique and (named or counter)) or (_ROW_NUMBERS.fullmatch(name) and distinct >= _ENOUGH):
             return kind, True
         if named and distinct > MOST_COUNTED:
             return "category", False

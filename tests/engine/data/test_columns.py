@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -19,6 +20,9 @@ def csv(**columns):
         ("n", range(1, 41), "number", True),
         ("n", RANDOM.permutation(40), "number", True),
         ("customerId", range(7000, 7400, 10), "number", True),
+        ("Unnamed: 0", range(3, 200, 5), "number", True),
+        ("index", [*range(3, 200, 5)] * 2, "number", True),
+        ("index", [1, 2, 3] * 10, "number", False),
         ("year", range(1980, 2020), "number", False),
         ("paid", np.sort(RANDOM.choice(10**6, 40, replace=False)), "number", False),
         ("mass", np.linspace(0, 39, 40) ** 1.1, "number", False),
@@ -36,6 +40,24 @@ def csv(**columns):
 def test_what_a_column_is(read, name, cells, kind, identifier):
     [column] = read(csv(**{name: cells})).profile.columns
     assert (column.type, column.identifier) == (kind, identifier)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_the_index_of_a_filtered_data_frame_is_an_identifier(read, suffix):
+    frame = pd.DataFrame({"sold": RANDOM.normal(size=100)}).query("sold > 0")
+    content = frame.to_csv() if suffix == "csv" else frame.to_parquet()
+    columns = read(content, filename=f"data.{suffix}").profile.columns
+    assert [column.name for column in columns if not column.identifier] == ["sold"]
+
+
+def test_a_series_with_an_unnamed_index_of_dates_keeps_its_header(read):
+    series = pd.Series([316.1, 317.3, 317.6], pd.date_range("1958-03-29", periods=3), name="co2")
+    profile = read(series.to_csv()).profile
+    assert [(column.name, column.type) for column in profile.columns] == [
+        ("column_1", "date"),
+        ("co2", "number"),
+    ]
+    assert profile.rows == 3
 
 
 def test_codes_keep_every_digit(read):
