@@ -241,3 +241,17 @@ def test_a_resumed_warm_start_gives_the_same_bits():
         finish(host := Stopping(stop=True))
     host.stop = False
     torch.testing.assert_close(finish(host), finish(Stopping(stop=False)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("answers", [4, 12, 40])
+def test_rows_that_are_equal_by_chance_are_new_and_copied_ones_are_not(seed, answers):
+    random = np.random.default_rng(seed)
+    survey = {name: random.integers(answers, size=2000) for name in ("price", "stock", "demand")}
+    old, new, both = (
+        table_of({name: values[rows] for name, values in survey.items()})
+        for rows in (slice(1500), slice(1500, None), random.permutation(2000))
+    )
+    seen = Seen([Ancestor(job(DEMAND), old, {})])
+    assert seen.is_new(new).all()
+    assert np.count_nonzero(seen.is_new(both)) == 500 + len(seen.splits[0].test)

@@ -19,8 +19,8 @@ from yoto_spec.jobs import Split
 
 # The part that a row has played. It may play a later one's part only if its own is no earlier.
 _TRAINING, _VALIDATION, _TEST, _NONE = range(4)
-# Where more rows than this share are repeats, an equal row in another file is likely to be another event.
-_MOST_REPEATS = 0.1
+#: How many standard errors more equal rows than chance gives show that two files share rows.
+_BEYOND_CHANCE = 3
 
 
 class Seen:
@@ -36,7 +36,7 @@ class Seen:
 
     def is_new(self, table: Table) -> Array:
         """Which rows of a table neither trained nor validated any of the jobs."""
-        return self._played(table, None, only_distinct=True) >= _TEST
+        return self._played(table, None) >= _TEST
 
     def avoided(self, split: Split, own: Parts) -> tuple[Parts, int]:
         """A split whose held-out rows are new to the model, and how many of `own`'s test rows were not.
@@ -56,7 +56,7 @@ class Seen:
         held, stale = {}, {}
         for part, rows in asked.items():
             is_share, moved = rows.table is data.table, parts.copy()
-            before = played if is_share else self._played(rows.table, None, only_distinct=True)
+            before = played if is_share else self._played(rows.table, None)
             fresh = rows[before[rows.index] >= part]
             stale[part] = len(rows) - len(fresh)
             if is_share:
@@ -76,18 +76,18 @@ class Seen:
         is_usable = min(len(new.training), len(new.validation)) >= 2
         return new if any(stale.values()) and is_usable else own, stale[_TEST]
 
-    def _played(self, table: Table, group: str | None, only_distinct: bool = False) -> Array:
+    def _played(self, table: Table, group: str | None) -> Array:
         """For each row, the earliest part that it, or its group, has played."""
         played = np.full(table.rows, _NONE)
         for parts in self.splits:
             by_part = list(enumerate((parts.training, parts.validation, parts.test)))
             same = [(part, rows) for part, rows in by_part if rows.table.path == table.path]
             for part, rows in same or by_part:
-                found = rows.index if same and not group else self._find(rows, table, group, only_distinct)
+                found = rows.index if same and not group else self._find(rows, table, group)
                 played[found] = np.minimum(played[found], part)
         return played
 
-    def _find(self, rows: Rows, table: Table, group: str | None, only_distinct: bool) -> Array:
+    def _find(self, rows: Rows, table: Table, group: str | None) -> Array:
         """Which of a table's rows are among some rows of another, by the columns that the two share."""
         ours, theirs = (
             {(label_key(column.name), column.type): column.name for column in each.profile.columns}
@@ -100,11 +100,25 @@ class Seen:
             self._fingerprints(each, tuple(names[key] for key in shared))
             for each, names in ((table, ours), (rows.table, theirs))
         )
-        if only_distinct and (repeats > 0).mean() > _MOST_REPEATS:
-            return np.zeros(table.rows, bool)
-        if group is None:  # the third of some equal rows is the third of them in the other file too
+        if group is None:
+            if _is_chance(here, there, repeats, their_repeats):
+                return np.zeros(table.rows, bool)
+            # The third of some equal rows is the third of them in the other file too.
             here, there = here + repeats, there + their_repeats
         return _among(here, there[rows.index])
+
+
+def _is_chance(here: Array, there: Array, repeats: Array, their_repeats: Array) -> bool:
+    """Whether the rows that equal one `there` are other events, as when two people give the same answers.
+
+    A new row equals an old one as often as an old one equals another (Good, 1953). Leaving such rows out
+    would bias a front against whatever is common. If all of `there` is here, though, it was copied.
+    """
+    if _among(there + their_repeats, here + repeats).all():
+        return False
+    chance = _among(there, there[their_repeats > 0]).mean()
+    error = np.sqrt(chance * (1 - chance) * (1 / len(here) + 2 / len(there)))
+    return bool(_among(here, there).mean() <= chance + _BEYOND_CHANCE * error)
 
 
 def _fingerprints(table: Table, columns: Sequence[str]) -> tuple[Array, Array]:
