@@ -84,6 +84,7 @@ def measure_front(
         hypervolume=_hypervolume(table) if comparable else None,
         single_point=is_measured and all(map(_is_flat, curves.values())),
         chances={name: _chances(curve) for name, curve in curves.items()},
+        shares=[name for name, each in {**scores.losses, **scores.metrics}.items() if each.bounds == (0, 1)],
     )
 
 

@@ -45,7 +45,7 @@ def mean(
 def share(hits: Tensor, counts: Tensor) -> Statistic:
     """The share of the counted rows that are hits."""
     ratio = mean(hits.to(counts.dtype), counts)
-    return Statistic(ratio.parts, ratio.candidates, is_share=True)
+    return Statistic(ratio.parts, ratio.candidates, is_share=True, bounds=(0, 1))
 
 
 def gap(values: Tensor, counts: Tensor, alone: float = math.nan) -> Statistic:

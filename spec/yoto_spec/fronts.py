@@ -49,3 +49,5 @@ class Front(Record):
     single_point: bool = False
     #: For each loss and metric, how many independent chances the points give noise to flatter it.
     chances: dict[str, float] = {}
+    #: The metrics and losses that lie between 0 and 1.
+    shares: list[str] = []

@@ -83,6 +83,11 @@ def resolve(goal: Goal, front: Front) -> Resolution:
                 f"goal.{where}: no metric or term called {quote(name)} has a value on the held-out rows; "
                 f"{suggest(name, known)}"
             )
+    for name, limit in goal.subject_to.items():
+        if name in front.shares and (bound := max(limit.min or 0, limit.max or 0)) > 1:
+            raise InvalidInput(
+                f"goal.subject_to.{name}: it is a share, from 0 to 1; for {bound:g}%, write {bound / 100:g}"
+            )
 
     points = [
         point for point in front.points if all(_measured(point, name) for name in (aim, *goal.subject_to))

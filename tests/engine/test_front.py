@@ -83,6 +83,12 @@ def test_goals_hold_with_their_confidence_although_the_best_point_is_picked(fron
     assert held(0.5) < held(0.9)
 
 
+@pytest.mark.parametrize("limit", [{"rate": {"max": 10}}, {"rate": {"min": 10}}, {"gap": {"max": 10}}])
+def test_a_share_written_as_a_percentage_is_refused(fronts, limit):
+    with pytest.raises(InvalidInput, match=r"for 10%, write 0\.1$"):
+        resolve(Goal(minimize="cut", subject_to=limit), fronts[0])
+
+
 def test_goals_with_room_to_spare_are_not_refused(fronts):
     goal = Goal(maximize="rate", subject_to={"rate": {"max": 0.5}, "gap": {"max": 0.3}})
     assert min(true_rate(resolve(goal, front).weights) for front in fronts) > 0.3

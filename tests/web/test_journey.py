@@ -126,7 +126,7 @@ def explore(tab, client):
 
 def save_goal(tab, client):
     limit = tab.page.get_by_label("Limit", exact=True)
-    limit.fill("1.5")
+    limit.fill("1")
     limit.press("Enter")
     expect(tab.card("Or state a goal").get_by_role("alert")).to_contain_text("The closest that holds")
     limit.fill("0.7")
