@@ -1,10 +1,10 @@
 """A model as one ONNX file that runs without this project.
 
-It takes each input by name, as a request does, and gives the same outputs, with two differences: a date is a
-number of days since 1970, and a category must be spelt as the model's labels are, or empty for a blank.
+It takes each input by name, as a request does, and gives the same outputs. But a date is a number of days
+since 1970, and a category is known only in the usual letter cases. The file's own doc strings say so.
 """
 
-import math
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,13 +15,20 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from yoto_engine.bundle import restore
+from yoto_engine.data.cells import BLANKS
 from yoto_engine.graphs import SOME_SIZE, trace
 from yoto_engine.operation_module import OperationModule
-from yoto_engine.ports import UNSEEN, Array, is_column
+from yoto_engine.ports import UNSEEN, Array, Vocabulary, is_column
 from yoto_engine.sampling import Weights
 from yoto_spec.datasets import claim_name, label_key
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.models import Bundle, Operation, Port
+
+_MEANINGS = {
+    "number": "NaN is a blank.",
+    "date": "Days since 1970-01-01. NaN is a blank.",
+    "category": "A label as in training, or in lower, upper or title case. The empty string is a blank.",
+}
 
 
 def export_onnx(bundle: Bundle, operation: str | None, weights: Mapping[str, float] | None) -> bytes:
@@ -83,6 +90,14 @@ def _placeholder(port: Port) -> Array:
     return np.zeros((1, *(size or SOME_SIZE for size in port.shape)), dtype=kinds.get(port.type, np.float64))
 
 
+def _spellings(port: Port) -> dict[str, float]:
+    """The usual ways to write each label, and a blank, with what serving takes them for."""
+    vocabulary = Vocabulary(port.labels or ())
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
+    texts = [case(str(text)) for text in (*(port.labels or ()), "NaN", *sorted(BLANKS)) for case in cases]
+    return {text: vocabulary.index(text) for text in texts}
+
+
 def _name_ports(graph: onnx.GraphProto, ports: Operation, inputs: list[str], outputs: list[str]) -> None:
     """Put the users' names at the graph's edges, with labels in place of category indices."""
     slashes = max(len(name) - len(name.lstrip("/")) for name in (*inputs, *outputs))
@@ -90,9 +105,7 @@ def _name_ports(graph: onnx.GraphProto, ports: Operation, inputs: list[str], out
     before, after = [], []
     for value, name, port in zip(inner.input, inputs, [*ports.inputs, *[None] * len(inputs)], strict=False):
         if port is not None and port.type == "category":
-            labels = {"": math.nan} | {
-                str(label): float(index) for index, label in enumerate(port.labels or ())
-            }
+            labels = _spellings(port)
             table: dict[str, Any] = {
                 "keys_strings": list(labels),
                 "values_floats": list(labels.values()),
@@ -105,6 +118,7 @@ def _name_ports(graph: onnx.GraphProto, ports: Operation, inputs: list[str], out
         else:
             before.append(helper.make_node("Identity", [name], [value.name]))
         value.name = name
+        value.doc_string = _MEANINGS.get(port.type, "") if port else ""
     for value, name, port in zip(inner.output, outputs, ports.outputs, strict=True):
         if port.type == "category" and port.labels:
             classes = np.array(port.labels, dtype=object if isinstance(port.labels[0], str) else None)
@@ -114,6 +128,7 @@ def _name_ports(graph: onnx.GraphProto, ports: Operation, inputs: list[str], out
         else:
             after.append(helper.make_node("Identity", [value.name], [name]))
         value.name = name
+        value.doc_string = f"Classes: {json.dumps(port.labels, ensure_ascii=False)}" if port.labels else ""
     graph.CopyFrom(
         helper.make_graph(
             [*before, *inner.node, *after], "yoto", inner.input, inner.output, inner.initializer

@@ -41,6 +41,15 @@ def test_with_weights_as_an_input():
     np.testing.assert_allclose(found["churn_probability"], served["churn_probability"], atol=1e-5)
 
 
+def test_labels_and_blanks_in_other_cases_are_read_as_in_serving():
+    regions = ["North", "SOUTH", "N/A"]
+    file = export_onnx(churn_bundle(), None, {"parity": 0.1})
+    found = run(file, FEED | {"region": np.array(regions, dtype=object)})
+    served = Predictor(churn_bundle()).predict(SHOP_INPUTS | {"region": regions}, {"parity": 0.1})
+    np.testing.assert_allclose(found["churn_probability"], served["churn_probability"], atol=1e-5)
+    assert onnx.load_from_string(file).graph.output[1].doc_string == 'Classes: ["no", "yes"]'
+
+
 def test_at_one_point_with_film_folded_into_convolutions():
     pixels = digit_pixels()[0][:20, :, :, None]
     file = export_onnx(vae_bundle(), None, {"kl": 30})
