@@ -23,3 +23,10 @@ def replacing(path: Path, suffix: str | None = None) -> Iterator[Path]:
     with TemporaryDirectory(prefix=".yoto-", dir=target.parent) as folder:
         yield (draft := Path(folder, target.name))
         draft.replace(target)
+
+
+def unused(default: Path) -> Path:
+    """A file that the user did not name is never replaced."""
+    if default.exists():
+        raise InvalidInput(f"{default} exists; name it with --output to replace it")
+    return default

@@ -124,17 +124,17 @@ class Client(JobCalls):
         self._send("DELETE", route("models", name, "presets", preset))
 
     def evaluate(
-        self, ref: str, dataset: str, *, by: str | None = None, name: str | None = None
+        self, ref: str, dataset: str, *, by: str | None = None, name: str | None = None, force: bool = False
     ) -> Evaluation:
         """Measure the front on an uploaded dataset, and keep it under `name` for goals to rest on."""
-        body = {"dataset": dataset, "by": by, "name": name}
+        body = {"dataset": dataset, "by": by, "name": name, "force": force}
         return self._ask(Evaluation, "POST", route("models", ref, "evaluate"), body, timeout=PATIENT)
 
     def evaluation(self, ref: str, name: str) -> Evaluation:
         return self._ask(Evaluation, "GET", route("models", ref, "evaluations", name))
 
-    def compare(self, ref: str, other: str, dataset: str | None = None) -> Comparison:
-        body = {"other": other, "dataset": dataset}
+    def compare(self, ref: str, other: str, dataset: str | None = None, *, force: bool = False) -> Comparison:
+        body = {"other": other, "dataset": dataset, "force": force}
         return self._ask(Comparison, "POST", route("models", ref, "compare"), body, timeout=PATIENT)
 
     def tune(self, ref: str, loss: str | None = None) -> Resolution:

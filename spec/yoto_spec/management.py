@@ -76,6 +76,8 @@ class EvaluateRequest(Spec):
     by: str | None = None
     #: What goals call the result; by default, the dataset's name.
     name: Name | None = None
+    #: Go on although the training data is gone, and its rows cannot be told from new ones.
+    force: bool = False
 
 
 class Evaluation(Record):
@@ -92,6 +94,8 @@ class CompareRequest(Spec):
     other: str
     #: By default the one that both were tested on, if there is one.
     dataset: str | None = None
+    #: Go on although the training data is gone, and its rows cannot be told from new ones.
+    force: bool = False
 
 
 class Compared(Record):

@@ -71,14 +71,16 @@ def test_the_front_is_a_table_and_a_plot(run, home, tmp_path):
 
 def test_a_file_is_evaluated_and_its_text_stays_text(run, home, tmp_path):
     columns = shop_columns(100, seed=4) | {"shop": ["[red]x\x1b[2J"] * 100}
-    shown = run(
-        "models", "evaluate", "demand", write_csv(tmp_path / "june.csv", columns), "--by", "shop"
-    ).stdout
+    june = write_csv(tmp_path / "june.csv", columns)
+    shown = run("models", "evaluate", "demand", june, "--by", "shop", "--force").stdout
     assert r"shop = [red]x\x1b[2J: 100 held-out rows" in shown
     assert (
         json.loads(run("models", "front", "demand", "--evaluation", "june", "--json").stdout)["rows"] == 100
     )
-    assert "demand@2: 100" in run("models", "compare", "demand", "demand@2", "--dataset", "june").stdout
+    assert (
+        "demand@2: 100"
+        in run("models", "compare", "demand", "demand@2", "--dataset", "june", "--force").stdout
+    )
     assert [each["name"] for each in json.loads(run("datasets", "--json").stdout)] == ["june"]
 
 
@@ -168,6 +170,7 @@ def test_an_export_takes_its_weights_as_an_input(run, home, tmp_path):
     run("export", "demand")
     session = onnxruntime.InferenceSession(tmp_path / "demand-1.onnx")
     assert "weights.under" in [each.name for each in session.get_inputs()]
+    assert "demand-1.onnx exists" in run("export", "demand", "--weight", "under=1", status=2).stderr
 
 
 def test_errors_are_one_line_with_an_exit_code(run, home, monkeypatch):

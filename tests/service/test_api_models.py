@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -156,6 +158,15 @@ def test_versions_are_compared_on_rows_that_trained_neither(client, make, newer)
     assert [(each.version, each.front.rows) for each in on_newer] == [(1, 600), (2, 600)]
     first, second = client.compare(f"{model}@1", f"{model}@2").versions
     assert first.front.rows == second.front.rows <= client.front(model).rows
+
+
+def test_without_its_training_data_a_version_is_measured_only_by_force(client, make, newer):
+    model = make(demand_bundle())
+    publish(shared_stack().home, model, demand_bundle())
+    for measure in (partial(client.evaluate, f"{model}@2"), partial(client.compare, model, f"{model}@2")):
+        with pytest.raises(Conflict, match="training data is not in the store"):
+            measure(newer)
+    assert client.evaluate(f"{model}@2", newer, force=True).front.rows == 600
 
 
 def test_tuning_finds_the_end_that_favours_a_term(client, make):

@@ -11,13 +11,14 @@ from yoto_cli.documents import find_upload
 from yoto_cli.flags import read_goal, read_options, read_weights
 from yoto_cli.fronts import distinct_metrics, plot_fronts, show_front, with_margin
 from yoto_cli.options import Goal, Home, Json, ModelRef, Operation, Preset, Read, Url, Weights
-from yoto_cli.outputs import replacing
+from yoto_cli.outputs import replacing, unused
 from yoto_cli.terminal import pairs, say, show_json
 from yoto_client.http import Client
 from yoto_spec.fronts import Front
 
 Plot = Annotated[Path | None, Option(metavar="FILE.html", help="Where to write a plot.")]
 Axis = Annotated[str | None, Option(metavar="NAME", help="The metric or term on this axis of the plot.")]
+Unchecked = Annotated[bool, Option("--force", help="The training data is gone, and no row here was in it.")]
 _DATASET = "A file, or the name of an uploaded dataset."
 
 
@@ -50,18 +51,22 @@ def evaluate(
     x: Axis = None,
     y: Axis = None,
     read: Read = None,
+    force: Unchecked = False,
     url: Url = None,
     home: Home = None,
     json: Json = False,
 ) -> None:
     """Measure the front again on other rows, and keep it for goals to rest on."""
     with connect(url, home) as client:
-        result = client.evaluate(ref, _uploaded(client, dataset, read), by=by, name=name)
+        rows = client.dataset(dataset := _uploaded(client, dataset, read)).rows
+        result = client.evaluate(ref, dataset, by=by, name=name, force=force)
     groups = {f"{by} = {value}": each for value, each in result.groups.items()}
     _show({f"{result.model}@{result.version} on {result.name}": result.front} | groups, plot, x, y, json)
     if json:
         show_json(result)
     else:
+        if known := rows - result.front.rows:
+            say(f"{known:,} rows that trained or validated the model were left out.")
         if by:
             say(f"Values of {by} with fewer than 20 rows count only in the whole.")
         say(f"A goal with `evaluation: {result.name}` rests on this.")
@@ -77,13 +82,14 @@ def compare(
     x: Axis = None,
     y: Axis = None,
     read: Read = None,
+    force: Unchecked = False,
     url: Url = None,
     home: Home = None,
     json: Json = False,
 ) -> None:
     """Show the fronts of two versions on the same rows."""
     with connect(url, home) as client:
-        result = client.compare(ref, other, dataset and _uploaded(client, dataset, read))
+        result = client.compare(ref, other, dataset and _uploaded(client, dataset, read), force=force)
     if json:
         show_json(result)
     _show({f"{each.model}@{each.version}": each.front for each in result.versions}, plot, x, y, json)
@@ -98,10 +104,12 @@ def tune(
 ) -> None:
     """Find the λ at which one term's validation loss is lowest."""
     with connect(url, home) as client:
-        best = client.tune(ref, loss)
+        best, terms = client.tune(ref, loss), client.model(ref).terms
     if json:
         return show_json(best)
     say(f"weights: {pairs(best.weights)}", f"validation losses: {pairs(best.losses)}")
+    if any(each.scale and best.weights[term] in (each.low, each.high) for term, each in terms.items()):
+        say("That is an end of the range. Where the terms trade off, choose λ with a goal instead.")
     return say(
         *(f"{name}: {with_margin(best.metrics[name])}" for name in distinct_metrics(list(best.metrics)))
     )
@@ -120,7 +128,7 @@ def export(
     """Write a version as ONNX: an ordinary network if a λ is chosen, or else one that takes λ as an input."""
     with connect(url, home) as client:
         info = client.model(ref)
-        path = output or Path(f"{info.model}-{info.version}.onnx")
+        path = output or unused(Path(f"{info.model}-{info.version}.onnx"))
         with replacing(path) as draft:
             pinned, weights = f"{info.model}@{info.version}", read_weights(weight)
             data = client.export(

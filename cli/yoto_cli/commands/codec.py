@@ -9,7 +9,7 @@ from typer import Argument, Option
 from yoto_cli.connection import connect
 from yoto_cli.flags import read_goal, read_weights
 from yoto_cli.options import Goal, Home, ModelRef, Preset, Url, Weights
-from yoto_cli.outputs import replacing
+from yoto_cli.outputs import replacing, unused
 from yoto_cli.terminal import pairs, say
 from yoto_spec.compressed import SUFFIX
 from yoto_spec.errors import InvalidInput
@@ -34,7 +34,7 @@ def compress(
     targets = {"max_bytes": max_bytes, "min_psnr": min_psnr}
     if sum(choice is not None for choice in (*targets.values(), weight or None, goal, preset)) > 1:
         raise InvalidInput("--max-bytes, --min-psnr, --weight, --goal and --preset each choose λ; give one")
-    path = _output(source, output, SUFFIX)
+    path = output or unused(source.with_suffix(SUFFIX))
     with connect(url, home) as client, replacing(path, SUFFIX) as draft:
         reply = client.predict(
             ref,
@@ -56,18 +56,11 @@ def decompress(
     home: Home = None,
 ) -> None:
     """Turn a compressed file into a PNG, with whichever version of the model made it."""
-    path = _output(source, output, ".png")
+    path = output or unused(source.with_suffix(".png"))
     with connect(url, home) as client, replacing(path, ".png") as draft:
         reply = client.predict(ref, {"data": [source.read_bytes()]}, operation=DECOMPRESS)
         report = _write(reply, "image", draft, path)
     say(report)
-
-
-def _output(source: Path, output: Path | None, suffix: str) -> Path:
-    """A file that was not named is never replaced: it may be the original picture."""
-    if output is None and source.with_suffix(suffix).exists():
-        raise InvalidInput(f"{source.with_suffix(suffix)} exists; name it with --output to replace it")
-    return output or source.with_suffix(suffix)
 
 
 def _write(reply: PredictReply, port: str, draft: Path, path: Path) -> str:

@@ -49,6 +49,11 @@ def history(spec: JobSpec, library: Library) -> list[Ancestor]:
     return _opened([spec, *(job for _, job in lineage(spec, library))], library)
 
 
+def ends_with(ancestors: list[Ancestor], spec: JobSpec) -> bool:
+    """Whether a job's `history` has that job itself, which takes its datasets."""
+    return bool(ancestors) and ancestors[-1].spec == spec
+
+
 def _opened(newest_first: list[JobSpec], library: Library) -> list[Ancestor]:
     ancestors = []
     for job in reversed(newest_first):

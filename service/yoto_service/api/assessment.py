@@ -6,11 +6,11 @@ from anyio import to_thread
 from fastapi import APIRouter, Response
 
 from yoto_engine.data.table import Table
-from yoto_engine.warm_start.origins import history
+from yoto_engine.warm_start.origins import ends_with, history
 from yoto_service.api.context import Api, Context
 from yoto_service.api.promotion import check_evaluation, route_to
 from yoto_spec.datasets import Dataset
-from yoto_spec.errors import InvalidInput
+from yoto_spec.errors import Conflict, InvalidInput
 from yoto_spec.fronts import Front
 from yoto_spec.goals import Resolution
 from yoto_spec.jobs import JobSpec
@@ -34,7 +34,7 @@ async def evaluate(api: Api, ref: str, body: EvaluateRequest) -> Evaluation:
     """Measure the front on another dataset, and keep it under a name that a goal's `evaluation` can give."""
     model, version = await to_thread.run_sync(api.models.resolve, ref)
     dataset = await to_thread.run_sync(api.intake.find, body.dataset, "dataset")
-    fronts = await api.torch.run(lambda: _measure(api, model, version, dataset, body.by))
+    fronts = await api.torch.run(lambda: _measure(api, model, version, dataset, body.by, body.force))
     name = body.name or dataset.name
 
     def keep() -> None:
@@ -57,7 +57,9 @@ async def compare(api: Api, ref: str, body: CompareRequest) -> Comparison:
     pair = [await to_thread.run_sync(api.models.resolve, each) for each in (ref, body.other)]
     jobs = [(await to_thread.run_sync(api.models.manifest, *each)).spec for each in pair]
     dataset = await to_thread.run_sync(api.intake.find, body.dataset or _common_dataset(jobs), "dataset")
-    fronts = await api.torch.run(lambda: [_measure(api, *each, dataset, None, jobs)[""] for each in pair])
+    fronts = await api.torch.run(
+        lambda: [_measure(api, *each, dataset, None, body.force, jobs)[""] for each in pair]
+    )
     return Comparison(
         versions=[
             Compared(model=model, version=version, front=front)
@@ -113,13 +115,25 @@ async def _chosen_weights(
 
 
 def _measure(
-    api: Context, model: str, version: int, dataset: Dataset, by: str | None, rivals: Sequence[JobSpec] = ()
+    api: Context,
+    model: str,
+    version: int,
+    dataset: Dataset,
+    by: str | None,
+    force: bool,
+    rivals: Sequence[JobSpec] = (),
 ) -> dict[str, Front]:
     from yoto_engine import assessment
 
     bundle = api.models.load(model, version)
+    jobs = rivals or [bundle.manifest.spec]
     with api.intake.loans() as loans:
-        histories = [history(job, loans) for job in rivals or [bundle.manifest.spec]]
+        histories = [history(job, loans) for job in jobs]
+        if not (force or all(map(ends_with, histories, jobs))):
+            raise Conflict(
+                "the training data is not in the store, so its rows cannot be kept out of the measurement; "
+                f"upload it again, or set force if no row of {dataset.name} was in it"
+            )
         return assessment.evaluate(bundle, Table(*loans.table(dataset.id)), by, histories)
 
 
