@@ -115,7 +115,8 @@ def _problem(error: Mapping[str, Any]) -> str:
             kinds = context["expected_tags"].replace("'", "").split(", ")
             return f"unknown kind {quote(context['tag'])}; {suggest(context['tag'], kinds)}"
         case "model_type" | "model_attributes_type":
-            example = f", such as {{kind: {given}}}" if isinstance(given := error["input"], str) else ""
+            is_kind = isinstance(given := error["input"], str) and given.isidentifier() and error["loc"]
+            example = f", such as {{kind: {given}}}" if is_kind else ""
             return f"give an object with its settings{example[:60]}, not {quote(given)}"
         case "union_tag_not_found":
             return "kind is required; add it"

@@ -53,7 +53,10 @@ def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, h
         loss = loop.run()
         if pruner is None and validation.is_hopeless(loss):
             term = validation.worst_term(validation.losses())
-            raise Diverged(plan.steps, term, "ended far above its start", loop.place.lr)
+            cause = "ended far above its start on the validation rows"
+            if not plan.keep_best:
+                cause += " (if its training loss fell, the model overfitted: set keep to best)"
+            raise Diverged(plan.steps, term, cause, loop.place.lr)
         return loss
 
     while not (checkpoint and checkpoint.place.pruned):

@@ -29,7 +29,7 @@ class Shortcut:
             (route.path_regex.match, route.endpoint, get_type_hints(route.endpoint).get("body"))
             for router in routers
             for route in router.routes
-            if isinstance(route, APIRoute) and "POST" in route.methods
+            if isinstance(route, APIRoute) and route.methods == {"POST"}
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

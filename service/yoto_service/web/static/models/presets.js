@@ -47,7 +47,8 @@ export function presetsCard(model, choice) {
       h("strong", null, name),
       h("span", { class: "hint" }, goal ? goalText(goal) : weightsText(weights)),
     ];
-    const warning = `Delete the preset ${name}? Requests that name it will fail.`;
+    const others = name === "default" ? " Those that choose no weights will get the middle of each range." : "";
+    const warning = `Delete the preset ${name}? Requests that name it will fail.${others}`;
     return h(
       "li",
       null,
