@@ -51,7 +51,7 @@ def tuned(table: Table, rule: str, kind: str, seeds: range) -> tuple[float, floa
         return attempt(
             table,
             HOUSING | {"hidden": [64, 64]},
-            optimizer={"kind": rule, "lr": typical * 3**rung},
+            optimizer={"kind": rule, "lr": typical * 3**rung, "weight_decay": 0},
             seed=seed,
             **settings,
         )
