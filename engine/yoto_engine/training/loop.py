@@ -15,6 +15,7 @@ from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_engine.training.acceleration import Accelerated
 from yoto_engine.training.batches import Batches
 from yoto_engine.training.checkpoint import Checkpoint, Place, random_state, set_random_state
+from yoto_engine.training.heap import keep_freed_memory
 from yoto_engine.training.plan import Plan
 from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.step import Step
@@ -48,6 +49,7 @@ class Loop:
         pruner: Pruner | None = None,
     ):
         assert plan.lr is not None
+        keep_freed_memory()
         self.task, self.plan, self.validation, self.host = task, plan, validation, host
         self.place = Place(step=plan.steps_before, lr=plan.lr, pruned=pruner is not None)
         self.schedule = Schedule(plan.schedule, plan.lr, plan.steps, count_rows(examples) // plan.batch_size)

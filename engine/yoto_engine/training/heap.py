@@ -1,0 +1,16 @@
+"""Keeping the memory that one pass through a network frees, for the next."""
+
+import ctypes
+import platform
+
+from yoto_spec.limits import MIB
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands large tensors back to the kernel, and each pass faults their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * MIB)  # the most that it allows
+        mallopt(_M_TRIM_THRESHOLD, 256 * MIB)
