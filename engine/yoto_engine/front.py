@@ -12,7 +12,7 @@ from torch import Tensor
 
 from yoto_engine.ports import Array
 from yoto_engine.sampling import survey
-from yoto_engine.scoring import in_advance, score
+from yoto_engine.scoring import score
 from yoto_engine.statistics import Statistic
 from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_spec.errors import InvalidInput
@@ -49,10 +49,8 @@ def measure_front(
         np.random.default_rng(0).multinomial(count, [1 / count] * count, _RESAMPLES)
     ).double()
     grid = grid or survey(task.space, defaults.front_points * min(max(len(task.space.ranges), 1), 3))
-    examples = in_advance(task, examples, defaults.chunk) if grid[1:] else examples
     losses, metrics = [], []
-    for weights in grid:
-        scores = score(task, examples, weights, defaults.chunk, torch.from_numpy(blocks))
+    for scores in score(task, examples, grid, defaults.chunk, torch.from_numpy(blocks)):
         losses.append(_estimate_all({term: scores.losses[term] for term in task.space.terms}, resamples))
         metrics.append(_estimate_all(scores.metrics, resamples))
         if whole and (missing := [term for term in task.space.terms if term not in losses[-1]]):

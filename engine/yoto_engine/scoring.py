@@ -1,7 +1,7 @@
-"""Running a task over held-out rows at a fixed λ."""
+"""Running a task over held-out rows at fixed λ."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from yoto_engine.tasks.task import Batch, Task, count_rows
 @contextmanager
 def same_noise(device: torch.device, seed: int = 0) -> Iterator[None]:
     """Inside, the random numbers are always the same ones; outside, they go on as if none had been drawn."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    with _rewinding(device):
         torch.manual_seed(seed)
         yield
 
@@ -28,27 +28,37 @@ def chunks(examples: Batch, size: int, device: torch.device) -> Iterator[tuple[s
 
 
 @torch.no_grad()
-def in_advance(task: Task[Any, Any], examples: Batch, chunk: int) -> Batch:
-    """The examples, to be scored at many λ with the parameters that the task has now."""
-    parts = [task.eval().in_advance(batch) for _, batch in chunks(examples, chunk, task.device)]
-    return {**examples, **{name: torch.cat([part[name] for part in parts]) for name in parts[0]}}
-
-
-@torch.no_grad()
 def score(
-    task: Task[Any, Any], examples: Batch, point: Mapping[str, float], chunk: int, blocks: Tensor
-) -> Scores:
-    """The task's statistics at one λ, with their parts summed over each block of rows."""
+    task: Task[Any, Any], examples: Batch, points: Sequence[Mapping[str, float]], chunk: int, blocks: Tensor
+) -> list[Scores]:
+    """The task's statistics at each λ, with their parts summed over each block of rows.
+
+    A chunk goes through all the λ before the next one starts, and meets the same noise at each.
+    """
     task.eval()
-    totals: tuple[dict[str, Statistic], dict[str, Statistic]] = ({}, {})
-    count = int(blocks.max()) + 1
-    with same_noise(task.device):
-        for rows, batch in chunks(examples, chunk, task.device):
-            scores = task.scores(batch, Weights.repeat(task.space, point, count_rows(batch), task.device))
-            for total, statistics in zip(totals, (scores.losses, scores.metrics), strict=True):
-                for name, statistic in statistics.items():
-                    parts = statistic.parts.cpu().double()
-                    if name not in total:
-                        total[name] = replace(statistic, parts=parts.new_zeros(count, parts.shape[1]))
-                    total[name].parts.index_add_(0, blocks[rows], parts)
-    return Scores(*totals)
+    device, count = task.device, int(blocks.max()) + 1
+    totals: list[tuple[dict[str, Statistic], dict[str, Statistic]]] = [({}, {}) for _ in points]
+    with same_noise(device):
+        for rows, given in chunks(examples, chunk, device):
+            batch = {**given, **task.in_advance(given)}
+            for at, (point, (losses, metrics)) in enumerate(zip(points, totals, strict=True), 1):
+                with _rewinding(device) if at < len(points) else nullcontext():
+                    scores = task.scores(batch, Weights.repeat(task.space, point, count_rows(batch), device))
+                _add(losses, scores.losses, blocks[rows], count)
+                _add(metrics, scores.metrics, blocks[rows], count)
+    return [Scores(*each) for each in totals]
+
+
+def _add(
+    total: dict[str, Statistic], statistics: Mapping[str, Statistic], blocks: Tensor, count: int
+) -> None:
+    for name, statistic in statistics.items():
+        parts = statistic.parts.cpu().double()
+        if name not in total:
+            total[name] = replace(statistic, parts=parts.new_zeros(count, parts.shape[1]))
+        total[name].parts.index_add_(0, blocks, parts)
+
+
+def _rewinding(device: torch.device) -> AbstractContextManager[None]:
+    rewinding: AbstractContextManager[None] = torch.random.fork_rng([device] if device.type == "cuda" else [])
+    return rewinding

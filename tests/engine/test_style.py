@@ -154,11 +154,11 @@ def test_a_style_runs_from_one_for_the_photo_to_zero_for_the_painting(pretrained
     critic, painting = Critic(SMALL, ["style"]), to_unit(torch.tensor(painting[None]))
     photo = to_unit(torch.tensor(load_sample_images().images[0][None, 100:292:4, 100:292:4]))
     critic.study("style", painting)
-    unchanged = critic(photo, photo)
+    unchanged = critic(photo, *critic.look_at(photo))
     assert unchanged["content"] == 0
     assert unchanged["style"].item() == pytest.approx(1, abs=0.05)
-    assert critic(painting, photo)["style"].item() == pytest.approx(0, abs=1e-6)
-    critic(painted := painting.clone().requires_grad_(), painting)["style"].backward()
+    assert critic(painting, *critic.look_at(photo))["style"].item() == pytest.approx(0, abs=1e-6)
+    critic(painted := painting.clone().requires_grad_(), *critic.look_at(painting))["style"].backward()
     assert painted.grad.isfinite().all()
 
 

@@ -38,8 +38,8 @@ class Run:
 
     def on_test_rows(self, weights: dict[str, float] | None = None) -> dict[str, float]:
         rows, point = self.parts.test, self.task.space.middle | (weights or {})
-        scores = score(
-            self.task, self.task.examples(rows), point, 4096, torch.zeros(len(rows), dtype=torch.int64)
+        (scores,) = score(
+            self.task, self.task.examples(rows), [point], 4096, torch.zeros(len(rows), dtype=torch.int64)
         )
         return {
             name: float(each.value(each.parts[0]))

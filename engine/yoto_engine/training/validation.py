@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from yoto_engine.sampling import survey
-from yoto_engine.scoring import in_advance, score
+from yoto_engine.scoring import score
 from yoto_engine.tasks.task import Batch, Task, count_rows
 from yoto_spec.errors import InvalidInput
 
@@ -40,8 +40,7 @@ class Validation:
 
     def _measure(self) -> Tensor:
         one_block = torch.zeros(count_rows(self.examples), dtype=torch.int64)
-        examples = in_advance(self.task, self.examples, self.chunk)
-        scores = (score(self.task, examples, point, self.chunk, one_block).losses for point in self.points)
+        scores = (each.losses for each in score(self.task, self.examples, self.points, self.chunk, one_block))
         rows = [[each[term].value(each[term].parts[0]) for term in self.task.space.terms] for each in scores]
         return torch.tensor(rows, dtype=torch.float64)
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
 from yoto_engine.convolutions import to_unit
 from yoto_engine.film import Conditioner
@@ -21,7 +22,7 @@ from yoto_engine.tasks.codec.hyperprior import Prior, Summariser, as_if, cost
 from yoto_engine.tasks.codec.integers import KNOTS
 from yoto_engine.tasks.codec.operations import OPERATIONS, compress, decompress
 from yoto_engine.tasks.codec.tiles import CELL
-from yoto_engine.tasks.codec.transforms import Setting, Transforms
+from yoto_engine.tasks.codec.transforms import BLOCK, Setting, Transforms
 from yoto_engine.tasks.procedural import ProceduralTask
 from yoto_engine.tasks.task import Batch, Defaults
 from yoto_spec.limits import Limits
@@ -99,8 +100,9 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
     def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
         """On a random crop in training, and otherwise on the whole canvas."""
         pixels = random_crops(batch["image"], self.blueprint.crop) if self.training else batch["image"]
-        pictures, setting = to_unit(pixels), self._setting(weights)
-        latent = self.transforms.analyse(pictures, setting)
+        seen = batch if "/amounts" in batch else self.in_advance({"image": pixels})
+        setting = self._setting(weights)
+        latent = self.transforms.analyse(seen["/amounts"], setting)
         summary = self.summariser(latent, setting)
         symbols = summary.round()
         centre, log_scale, summary_log_scale = self.prior(as_if(summary, symbols), setting)
@@ -109,11 +111,15 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
         bits = cost(summary, symbols, summary_log_scale, self.training)
         bits = bits + cost(surprise, sent, log_scale, self.training)
         copies = self.transforms.synthesise(centre + as_if(surprise, sent), setting)
-        error = (copies if self.training else copies.clamp(0, 1)) - pictures
+        error = (copies if self.training else copies.clamp(0, 1)) - seen["/blocks"]
         return {
             "rate": bits / pixels.shape[1:3].numel(),
             "distortion": 255**2 * error.square().mean((1, 2, 3)),
         }
+
+    def in_advance(self, batch: Batch) -> Batch:
+        pictures = to_unit(batch["image"])
+        return {"/amounts": self.transforms.amounts(pictures), "/blocks": pixel_unshuffle(pictures, BLOCK)}
 
     def scores(self, batch: Batch, weights: Weights) -> Scores:
         losses = self.losses(batch, weights)
@@ -130,10 +136,11 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
     def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
         setting = self._setting(weights)
         if operation == "analyse":
-            latent = self.transforms.analyse(to_unit(inputs["image"]), setting)
+            latent = self.transforms.analyse(self.transforms.amounts(to_unit(inputs["image"])), setting)
             outputs = {"latent": latent, "summary": self.summariser(latent, setting)}
         else:
-            outputs = {"picture": self.transforms.synthesise(inputs["latent"].permute(0, 3, 1, 2), setting)}
+            blocks = self.transforms.synthesise(inputs["latent"].permute(0, 3, 1, 2), setting)
+            outputs = {"picture": pixel_shuffle(blocks, BLOCK)}
         return {name: output.permute(0, 2, 3, 1) for name, output in outputs.items()}
 
     def _setting(self, weights: Weights) -> Setting:

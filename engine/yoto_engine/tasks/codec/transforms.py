@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from yoto_engine.dense import linear
 from yoto_engine.film import Code, Conditioner, Modulated
 from yoto_engine.sampling import Weights
 
@@ -95,14 +96,18 @@ class Transforms(nn.Module):
         step = (best.clamp_min(_FINEST_STEP) / 255)[:, None, None, None]
         return Setting(code, step, self.sizes / step)
 
-    def analyse(self, pictures: Tensor, setting: Setting) -> Tensor:
-        amounts = nn.functional.conv2d(pictures - _GREY, self.patterns, stride=BLOCK)
+    def amounts(self, pictures: Tensor) -> Tensor:
+        """How much of each pattern each block has."""
+        return nn.functional.conv2d(pictures - _GREY, self.patterns, stride=BLOCK)
+
+    def analyse(self, amounts: Tensor, setting: Setting) -> Tensor:
         shift, gate = self.encoder(amounts / self.sizes, setting.code).chunk(2, dim=1)
         return torch.addcmul(amounts * (2 / setting.step) * (2 * gate).sigmoid(), shift, setting.reach)
 
     def synthesise(self, latent: Tensor, setting: Setting) -> Tensor:
+        """Each block's pixels as its channels, which `pixel_shuffle` makes a picture of."""
         change = self.decoder(latent / (1 + setting.spread), setting.code)
         latent = torch.addcmul(latent, change, setting.reach)
         # A transposed convolution would do the same, several times more slowly.
-        blocks = (latent * setting.step).permute(0, 2, 3, 1) @ self.patterns.flatten(1)
-        return nn.functional.pixel_shuffle(blocks.permute(0, 3, 1, 2), BLOCK) + _GREY
+        blocks = linear((latent * setting.step).permute(0, 2, 3, 1), self.patterns.flatten(1).T)
+        return blocks.permute(0, 3, 1, 2) + _GREY

@@ -31,18 +31,23 @@ class Critic(nn.Module):
         for targets, gram in zip(self.buffers(), self._describe(painting)[1], strict=True):
             targets[self.styles.index(style)] = gram[0]
 
-    def forward(self, painted: Tensor, photos: Tensor) -> dict[str, Tensor]:
-        """An unchanged photo has `content` 0, and about 1 for each style and for `smoothness`."""
-        (content, grams), (own_content, own_grams) = self._describe(painted), self._describe(photos)
-        remaining = [
-            _distances(gram, targets)
-            / (_distances(own, targets) + _LEAST_DISTANCE * targets.square().mean(1) + _TINY)
-            for gram, own, targets in zip(grams, own_grams, self.buffers(), strict=True)
-        ]
+    def look_at(self, photos: Tensor) -> tuple[Tensor, Tensor]:
+        """What the photos show, and how far they are from the styles: `[photos, stages, styles]`."""
+        content, grams = self._describe(photos)
+        least = torch.stack([_LEAST_DISTANCE * targets.square().mean(1) for targets in self.buffers()])
+        return content, self._distances(grams) + least + _TINY
+
+    def forward(self, painted: Tensor, own_content: Tensor, own_distances: Tensor) -> dict[str, Tensor]:
+        """Against what `look_at` saw in the photos.
+
+        An unchanged photo has `content` 0, and about 1 for each style and for `smoothness`.
+        """
+        content, grams = self._describe(painted)
+        remaining = self._distances(grams) / own_distances
         steps = (_mean(painted.diff(dim=2).abs()) + _mean(painted.diff(dim=3).abs())) / 2
         return {
             "content": _mean((content - own_content).square()) / (_mean(own_content.square()) + _TINY),
-            **dict(zip(self.styles, torch.stack(remaining).mean(0).unbind(1), strict=True)),
+            **dict(zip(self.styles, remaining.mean(1).unbind(1), strict=True)),
             "smoothness": steps / _TYPICAL_STEP,
         }
 
@@ -51,6 +56,10 @@ class Critic(nn.Module):
         stages = feature_maps(self.network, pictures)
         return stages[_CONTENT_STAGE].float(), [_gram(maps) for maps in stages]
 
+    def _distances(self, grams: list[Tensor]) -> Tensor:
+        stages = zip(grams, self.buffers(), strict=True)
+        return torch.stack([(gram[:, None] - targets).square().mean(2) for gram, targets in stages], dim=1)
+
 
 def _gram(maps: Tensor) -> Tensor:
     """The square roots of the Gram matrix, in which a few strong features do not drown out the others."""
@@ -58,11 +67,6 @@ def _gram(maps: Tensor) -> Tensor:
     pixels = (maps[:, :, 1:-1, 1:-1] if min(maps.shape[2:]) > 2 else maps).permute(0, 2, 3, 1).flatten(1, 2)
     gram = (pixels.mT @ pixels).flatten(1).float() / pixels.shape[1]
     return (gram + _ROOT_OFFSET * gram.mean(1, keepdim=True) + _TINY).sqrt()
-
-
-def _distances(grams: Tensor, targets: Tensor) -> Tensor:
-    """With one row per picture and one column per style."""
-    return (grams[:, None] - targets).square().mean(2)
 
 
 def _mean(maps: Tensor) -> Tensor:

@@ -75,9 +75,14 @@ class Style(Task[StyleConfig, StyleBlueprint]):
         return {"image": rows.read(Port(name=self.blueprint.column, type="image", shape=(side, side, 3)))}
 
     def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
-        photos = to_unit(batch["image"])
-        losses: dict[str, Tensor] = self.critic(self._paint(photos, weights), photos)
+        seen = batch if "/content" in batch else self.in_advance(batch)
+        painted = self._paint(to_unit(batch["image"]), weights)
+        losses: dict[str, Tensor] = self.critic(painted, seen["/content"], seen["/distances"])
         return losses
+
+    def in_advance(self, batch: Batch) -> Batch:
+        content, distances = self.critic.look_at(to_unit(batch["image"]))
+        return {"/content": content, "/distances": distances}
 
     def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
         return {"image": self._paint(to_unit(inputs["image"]), weights).permute(0, 2, 3, 1)}
