@@ -132,7 +132,11 @@ def _body(path: Path, reading: Reading, separator: str, header: Header) -> Itera
     done = header.row
     try:
         for table in _regular_tables(path, reading, separator, header):
-            arrays = (column.combine_chunks() for column in table.columns)
+            arrays = table.columns
+            for array in arrays:
+                data = bytes(array.buffers()[2] or b"")
+                if b"\n" in data or b"\r" in data or (b'"' in data and b' "' in data):
+                    raise _Irregular
             yield Chunk(np.arange(len(table)) + done + 1, dict(zip(header.names, arrays, strict=True)))
             done += len(table)
     except _Irregular:
@@ -144,7 +148,7 @@ class _Irregular(Exception):
     """Arrow cannot be trusted with the rest of the file."""
 
 
-def _regular_tables(path: Path, reading: Reading, separator: str, header: Header) -> Iterator[pa.Table]:
+def _regular_tables(path: Path, reading: Reading, separator: str, header: Header) -> Iterator[pa.RecordBatch]:
     if separator == " ":
         raise _Irregular
     names = [str(at) for at in range(len(header.names))]
@@ -165,18 +169,14 @@ def _regular_tables(path: Path, reading: Reading, separator: str, header: Header
     try:
         with pa.OSFile(str(path)) as file, pyarrow.csv.open_csv(file, read, parse, convert) as batches:
             for batch in batches:
-                for column in batch.columns:
-                    data = bytes(column.buffers()[2] or b"")
-                    if b"\n" in data or b"\r" in data or (b'"' in data and b' "' in data):
-                        raise _Irregular
                 held.append(batch)
                 if (size := size + batch.get_total_buffer_size()) > chunk_bytes(len(names)):
-                    yield pa.Table.from_batches(held)
+                    yield pa.concat_batches(held)
                     held, size = [], 0
     except (pa.ArrowInvalid, UnicodeError):
         raise _Irregular from None
     if held:
-        yield pa.Table.from_batches(held)
+        yield pa.concat_batches(held)
 
 
 def _as_wide_as(header: Header, rows: Iterable[Row], reading: Reading) -> Iterator[Row]:

@@ -65,7 +65,10 @@ class Spool:
                 columns = {
                     n: found[n] if n in found else _encode(pa.repeat("", len(batch))) for n in self.names
                 }
-                yield {n: _convert(array, plans[n]) if n in plans else array for n, array in columns.items()}
+                yield {
+                    n: _convert(array, plans[n], self.surveys[n].filled == self.rows) if n in plans else array
+                    for n, array in columns.items()
+                }
 
 
 def _encode(array: pa.Array) -> pa.Array:
@@ -76,9 +79,9 @@ def _encode(array: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(encoded.indices, vectors.trim(encoded.dictionary), safe=False)
 
 
-def _convert(array: pa.DictionaryArray, plan: Plan) -> pa.DictionaryArray:
+def _convert(array: pa.DictionaryArray, plan: Plan, is_full: bool) -> pa.DictionaryArray:
     values, column = array.dictionary, plan.column
-    if (blank := vectors.blanks(values, plan.blanks)).any():
+    if not is_full and (blank := vectors.blanks(values, plan.blanks)).any():
         values = pc.if_else(blank, None, values)
     if column.type == "number":
         values = pa.array(vectors.numbers(values, column.decimal), from_pandas=True)

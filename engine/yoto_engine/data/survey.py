@@ -77,7 +77,8 @@ class Fit:
         self.good += int(texts.counts[good].sum())
         self.bad += int(texts.counts[bad].sum())
         self.good_texts = max(self.good_texts, int(good.sum()))
-        self.bad_texts.update(texts.values.filter(bad)[: max(0, SAMPLED - len(self.bad_texts))].to_pylist())
+        if bad.any() and (room := SAMPLED - len(self.bad_texts)) > 0:
+            self.bad_texts.update(texts.values.filter(bad)[:room].to_pylist())
         self.low = values.min(where=good, initial=self.low)
         self.high = values.max(where=good, initial=self.high)
         self.whole = self.whole and not (values > np.floor(values)).any()

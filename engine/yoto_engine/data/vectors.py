@@ -41,7 +41,10 @@ def dates(texts: pa.Array, order: DateOrder | None) -> Floats:
     usual = pc.is_in(pc.binary_length(texts), pa.array([10, 16, 19, None], pa.int32()))
     if pc.all(usual).as_py() and (days := _iso_days(texts, None)) is not None:
         return days
-    texts = _matching(pc.if_else(matches(texts, r"^-?\d{1,7}(\.\d+)?$"), None, texts), cells.DATE)
+    plain_numbers = matches(texts, r"^-?\d{1,7}(\.\d+)?$")
+    if plain_numbers.sum() + texts.null_count == len(texts):
+        return np.full(len(texts), np.nan)
+    texts = _matching(pc.if_else(plain_numbers, None, texts), cells.DATE)
     for zone in (None, "UTC"):
         if (days := _iso_days(texts, zone)) is not None:
             return days
