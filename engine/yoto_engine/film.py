@@ -39,14 +39,15 @@ class Film(nn.Module):
         super().__init__()
         self.coefficients = nn.Parameter(torch.zeros(2 * channels, conditioner.width))
 
-    def scale_and_shift(self, code: Tensor) -> tuple[Tensor, Tensor]:
-        scale, shift = nn.functional.linear(code, self.coefficients).chunk(2, dim=1)
+    def scale_and_shift(self, code: Tensor, axes: int = 0) -> tuple[Tensor, Tensor]:
+        """`axes` of length 1 follow the channels."""
+        both = nn.functional.linear(code, self.coefficients)
+        scale, shift = (both.view(-1, both.shape[1], *[1] * axes) if axes else both).chunk(2, dim=1)
         return 1 + scale, shift
 
     def forward(self, features: Tensor, code: Tensor) -> Tensor:
-        spread = (..., *[None] * (features.dim() - 2))
-        scale, shift = self.scale_and_shift(code)
-        return torch.addcmul(shift[spread], features, scale[spread])
+        scale, shift = self.scale_and_shift(code, features.dim() - 2)
+        return torch.addcmul(shift, features, scale)
 
 
 class Modulated(nn.Module):
