@@ -16,7 +16,8 @@ from yoto_cli.terminal import plain
 #: Adds the rows that some columns of numbers or text make up.
 Write = Callable[[Sequence[pa.Array]], object]
 
-_FORMULA, _SIGNED_NUMBER = r"^ *[-+=@\t\r\n]", r"^[-+](\d+\.?\d*|\.\d+)$"
+_FORMULA_SIGNS, _NEED_QUOTES = "-+=@\t\r\n", '",\r\n'
+_FORMULA, _SIGNED_NUMBER = f"^ *[{_FORMULA_SIGNS}]", r"^[-+](\d+\.?\d*|\.\d+)$"
 
 
 @contextmanager
@@ -44,10 +45,20 @@ def _lines(columns: Sequence[pa.Array]) -> str:
 def _cells(column: pa.Array) -> pa.Array:
     if not pa.types.is_string(column.type):
         return column.cast(pa.string())
-    if pc.any(formulas := pc.match_substring_regex(column, _FORMULA)).as_py():
+    if (
+        _may_hold(column, _FORMULA_SIGNS)
+        and (formulas := pc.match_substring_regex(column, _FORMULA)).true_count
+    ):
         formulas = pc.and_not(formulas, pc.match_substring_regex(column, _SIGNED_NUMBER))
         column = pc.if_else(formulas, pc.binary_join_element_wise("'", column, ""), column)
-    if pc.any(special := pc.match_substring_regex(column, '[",\r\n]')).as_py():
+    if _may_hold(column, _NEED_QUOTES):
+        special = pc.match_substring_regex(column, f"[{_NEED_QUOTES}]")
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(column, '"', '""'), '"', "")
         column = pc.if_else(special, quoted, column)
     return column
+
+
+def _may_hold(column: pa.Array, signs: str) -> bool:
+    """Searching all the text at once is far quicker than matching each cell."""
+    text = bytes(column.buffers()[2] or b"")
+    return any(sign in text for sign in signs.encode())
