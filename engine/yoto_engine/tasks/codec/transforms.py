@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from yoto_engine.dense import linear
 from yoto_engine.film import Code, Conditioner, Modulated
 from yoto_engine.sampling import Weights
 
@@ -109,5 +108,5 @@ class Transforms(nn.Module):
         change = self.decoder(latent / (1 + setting.spread), setting.code)
         latent = torch.addcmul(latent, change, setting.reach)
         # A transposed convolution would do the same, several times more slowly.
-        blocks = linear((latent * setting.step).permute(0, 2, 3, 1), self.patterns.flatten(1).T)
+        blocks = (latent * setting.step).permute(0, 2, 3, 1) @ self.patterns.flatten(1)
         return blocks.permute(0, 3, 1, 2) + _GREY

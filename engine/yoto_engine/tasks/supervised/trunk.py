@@ -5,7 +5,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from yoto_engine.dense import Dense
 from yoto_engine.film import Code, Conditioner, Modulated
 from yoto_engine.tasks.supervised.gates import Gates
 
@@ -16,7 +15,7 @@ class Trunk(nn.Module):
         super().__init__()
         self.widths = widths
         self.dropout = dropout
-        self.layers = nn.ModuleList(Modulated(Dense(*pair), conditioner) for pair in pairwise(widths))
+        self.layers = nn.ModuleList(Modulated(nn.Linear(*pair), conditioner) for pair in pairwise(widths))
         self.gates = nn.ModuleList(Gates(width) for width in widths[1:-1] if gated)
         with torch.no_grad():  # so that every head starts near its target's own distribution
             for parameter in self.layers[-1].parameters():
