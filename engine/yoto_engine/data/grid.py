@@ -54,8 +54,8 @@ def _guess(rows: dict[int, list[str]]) -> int:
             if not any(map(cells.is_value, row)) and any(map(cells.is_value, rows.get(number + 1, []))):
                 at = number if filled[number] > filled[at] else at
             break
-    if full == 2 and at - 1 in rows and not rows[at - 1][0] and any(map(cells.is_value, rows[at])):
-        at -= 1  # one column beside an index, which has no name
+    if full == 2 and any(map(cells.is_value, rows[at])):  # one column, beside an index that has no name
+        at = max((number for number, row in rows.items() if number < at and not row[0]), default=at)
     if example := _data_in(rows[at], [row for number, row in rows.items() if number > at]):
         raise InvalidInput(
             f"row {at} looks like data ({quote(example)}), not column names; if the file has no header, "

@@ -50,8 +50,9 @@ def test_the_index_of_a_filtered_data_frame_is_an_identifier(read, suffix):
     assert [column.name for column in columns if not column.identifier] == ["sold"]
 
 
-def test_a_series_with_an_unnamed_index_of_dates_keeps_its_header(read):
-    series = pd.Series([316.1, 317.3, 317.6], pd.date_range("1958-03-29", periods=3), name="co2")
+@pytest.mark.parametrize("first", [316.1, None])
+def test_a_series_with_an_unnamed_index_of_dates_keeps_its_header(read, first):
+    series = pd.Series([first, 317.3, 317.6], pd.date_range("1958-03-29", periods=3), name="co2")
     profile = read(series.to_csv()).profile
     assert [(column.name, column.type) for column in profile.columns] == [
         ("column_1", "date"),
