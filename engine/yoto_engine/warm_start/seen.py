@@ -29,7 +29,7 @@ class Seen:
     def __init__(self, ancestors: Iterable[Ancestor]) -> None:
         #: Each job's rows, oldest first.
         self.splits: list[Parts] = []
-        self._fingerprints = cache(_fingerprints)
+        self._fingerprints, self._keys = cache(_fingerprints), cache(self._compare)
         for ancestor in ancestors:
             split, parts = ancestor.spec.split, split_job(*ancestor)
             self.splits.append(self.avoided(split, parts)[0] if split.rearranged else parts)
@@ -88,24 +88,31 @@ class Seen:
         return played
 
     def _find(self, rows: Rows, table: Table, group: str | None) -> Array:
-        """Which of a table's rows are among some rows of another, by the columns that the two share."""
+        """Which of a table's rows are among some rows of another."""
+        if (keys := self._keys(table, rows.table, group)) is None:
+            return np.zeros(table.rows, bool)
+        here, there = keys
+        return _among(here, there[rows.index])
+
+    def _compare(self, table: Table, other: Table, group: str | None) -> tuple[Array, Array] | None:
+        """A key for each row of both, from the columns that they share; None if they share no rows."""
         ours, theirs = (
             {(label_key(column.name), column.type): column.name for column in each.profile.columns}
-            for each in (table, rows.table)
+            for each in (table, other)
         )
         shared = [key for key in ours if key in theirs and (group is None or key[0] == label_key(group))]
         if not shared:
-            return np.zeros(table.rows, bool)
+            return None
         (here, repeats), (there, their_repeats) = (
             self._fingerprints(each, tuple(names[key] for key in shared))
-            for each, names in ((table, ours), (rows.table, theirs))
+            for each, names in ((table, ours), (other, theirs))
         )
-        if group is None:
-            if _is_chance(here, there, repeats, their_repeats):
-                return np.zeros(table.rows, bool)
-            # The third of some equal rows is the third of them in the other file too.
-            here, there = here + repeats, there + their_repeats
-        return _among(here, there[rows.index])
+        if group is not None:
+            return here, there
+        if _is_chance(here, there, repeats, their_repeats):
+            return None
+        # The third of some equal rows is the third of them in the other file too.
+        return here + repeats, there + their_repeats
 
 
 def _is_chance(here: Array, there: Array, repeats: Array, their_repeats: Array) -> bool:
