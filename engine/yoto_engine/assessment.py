@@ -16,7 +16,7 @@ from yoto_engine.sampling import Weights, survey
 from yoto_engine.scoring import chunks, same_noise
 from yoto_engine.splits import FEWEST_ROWS, blocks
 from yoto_engine.tasks.task import Batch, Task, count_rows
-from yoto_engine.warm_start.origins import Ancestor, ends_with
+from yoto_engine.warm_start.origins import Ancestor
 from yoto_engine.warm_start.seen import Seen
 from yoto_spec.datasets import MOST_COUNTED
 from yoto_spec.errors import InvalidInput, quote, suggest
@@ -74,7 +74,7 @@ def tune(bundle: Bundle, history: list[Ancestor], loss: str | None) -> Resolutio
         raise InvalidInput(f"loss: the model has no term {quote(term)}; {suggest(term, space.terms)}")
     if not space.ranges or space.sampling == "one_hot":
         raise InvalidInput("the model has no range of weights to descend along; train it with one")
-    if not ends_with(history, manifest.spec):
+    if not history or history[-1].spec != manifest.spec:
         raise InvalidInput("the dataset that trained this version has been deleted; upload it again")
     task = restore(bundle).to(choose_device("auto")).requires_grad_(False)
     rows = Seen(history).splits[-1].validation

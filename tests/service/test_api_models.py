@@ -169,6 +169,14 @@ def test_without_its_training_data_a_version_is_measured_only_by_force(client, m
     assert client.evaluate(f"{model}@2", newer, force=True).front.rows == 600
 
 
+def test_so_is_one_whose_parent_has_lost_its_training_data(client, make, newer):
+    publish(shared_stack().home, "orphaned", bundle := demand_bundle())
+    spec = bundle.manifest.spec.model_copy(update={"init_from": "orphaned@1"})
+    heir = make(Bundle(bundle.manifest.model_copy(update={"spec": spec}), bundle.files))
+    with pytest.raises(Conflict, match="training data is not in the store"):
+        client.evaluate(heir, newer)
+
+
 def test_tuning_finds_the_end_that_favours_a_term(client, make):
     model = make(demand_bundle())
     assert client.tune(model, "under").weights["under"] > 5

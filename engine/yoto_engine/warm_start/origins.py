@@ -49,9 +49,9 @@ def history(spec: JobSpec, library: Library) -> list[Ancestor]:
     return _opened([spec, *(job for _, job in lineage(spec, library))], library)
 
 
-def ends_with(ancestors: list[Ancestor], spec: JobSpec) -> bool:
-    """Whether a job's `history` has that job itself, which takes its datasets."""
-    return bool(ancestors) and ancestors[-1].spec == spec
+def has_gaps(ancestors: list[Ancestor], spec: JobSpec, library: Library) -> bool:
+    """Whether a job's `history` lacks one of its jobs, because a dataset is gone."""
+    return len(ancestors) <= len(list(lineage(spec, library)))
 
 
 def _opened(newest_first: list[JobSpec], library: Library) -> list[Ancestor]:

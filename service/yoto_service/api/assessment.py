@@ -6,7 +6,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Response
 
 from yoto_engine.data.table import Table
-from yoto_engine.warm_start.origins import ends_with, history
+from yoto_engine.warm_start.origins import has_gaps, history
 from yoto_service.api.context import Api, Context
 from yoto_service.api.promotion import check_evaluation, route_to
 from yoto_spec.datasets import Dataset
@@ -129,7 +129,7 @@ def _measure(
     jobs = rivals or [bundle.manifest.spec]
     with api.intake.loans() as loans:
         histories = [history(job, loans) for job in jobs]
-        if not (force or all(map(ends_with, histories, jobs))):
+        if not force and any(has_gaps(*each, loans) for each in zip(histories, jobs, strict=True)):
             raise Conflict(
                 "the training data is not in the store, so its rows cannot be kept out of the measurement; "
                 f"upload it again, or set force if no row of {dataset.name} was in it"
