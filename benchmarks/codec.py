@@ -17,13 +17,13 @@ from PIL import Image
 from benchmarks.quality import Sweep, print_gaps
 from benchmarks.reporting import arguments, print_table
 from tests.support.bundles import job, read
-from yoto_engine.bundle import restore
-from yoto_engine.data.images import Pixels, decode
-from yoto_engine.predictor import Predictor
-from yoto_engine.sampling import Weights
+from yoto_engine.export.bundle import restore
+from yoto_engine.formats.images import Pixels, decode
+from yoto_engine.inference.predictor import Predictor
+from yoto_engine.nn.weights import Weights
 from yoto_engine.tasks.codec.targets import psnr
-from yoto_spec.limits import Limits
-from yoto_spec.models import Bundle
+from yoto_spec.config.limits import Limits
+from yoto_spec.model.manifest import Bundle
 
 FULL = (
     {"task": {"kind": "codec", "width": 192, "depth": 4, "latent": 448, "crop": 256}, "batch_size": 16},

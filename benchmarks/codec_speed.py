@@ -18,13 +18,13 @@ import numpy as np
 from benchmarks.environments import ROOT, python_of
 from benchmarks.reporting import arguments, print_table, verdict
 from tests.support.bundles import read, train
-from yoto_engine.data.images import Pixels, decode, encode_png
-from yoto_engine.data.table import Table
-from yoto_engine.runtimes import onnx_functions
+from yoto_engine.dataset.table import Table
+from yoto_engine.formats.images import Pixels, decode, encode_png
+from yoto_engine.formats.onnx_sessions import onnx_functions
 from yoto_engine.tasks.codec.coder import Coder
 from yoto_engine.tasks.codec.targets import psnr
 from yoto_spec.compressed import TOP_LEVEL, Compressed
-from yoto_spec.limits import Limits
+from yoto_spec.config.limits import Limits
 
 TARGET = 2
 #: For each of CompressAI's two widths: its latent channels, and our depth and latent channels.

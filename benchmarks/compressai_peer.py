@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from scipy.optimize import brentq
 
-from yoto_engine.data.images import Pixels
+from yoto_engine.formats.images import Pixels
 
 # CompressAI imports these for its data sets, and they would bring another torch with them.
 for package in ("torchvision", "torch_geometric"):

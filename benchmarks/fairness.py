@@ -13,12 +13,12 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from benchmarks.reporting import arguments, print_table
 from tests.support.bundles import read, train
-from yoto_engine.data.table import Table
-from yoto_engine.ports import COLUMNS, Array
-from yoto_engine.predictor import Predictor
-from yoto_engine.rows import Rows
-from yoto_spec.goals import Goal, Limit, resolve
-from yoto_spec.models import Port
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.dataset.table import Table
+from yoto_engine.formats.ports import COLUMNS, Array
+from yoto_engine.inference.predictor import Predictor
+from yoto_spec.model.goals import Goal, Limit, resolve
+from yoto_spec.model.manifest import Port
 
 TARGET = "income-per-year"
 TASK = {

@@ -11,15 +11,15 @@ from benchmarks.timing import in_turns, milliseconds
 from tests.support.bundles import read, train
 from tests.support.fashion import fashion
 from tests.support.runs import supervised
-from yoto_engine.bundle import restore
-from yoto_engine.data.table import Table
-from yoto_engine.graphs import example_call
-from yoto_engine.operation_module import OperationModule
-from yoto_engine.rows import Rows
-from yoto_engine.runtimes import onnx_functions
-from yoto_engine.sampling import survey
-from yoto_engine.torch_runtime import torch_functions
-from yoto_spec.models import Bundle
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.dataset.table import Table
+from yoto_engine.export.bundle import restore
+from yoto_engine.export.graphs import example_call
+from yoto_engine.export.operation_module import OperationModule
+from yoto_engine.formats.onnx_sessions import onnx_functions
+from yoto_engine.inference.torch_runtime import torch_functions
+from yoto_engine.nn.weights import survey
+from yoto_spec.model.manifest import Bundle
 
 
 def compare(name: str, bundle: Bundle, table: Table) -> Iterator[list[object]]:

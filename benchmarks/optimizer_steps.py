@@ -16,10 +16,10 @@ from torch import nn
 from torch.optim import Optimizer
 
 from yoto_engine import optim
-from yoto_engine.sampling import Weights
+from yoto_engine.nn.weights import Weights
 from yoto_engine.tasks.vae import Vae, VaeBlueprint
-from yoto_spec.tasks import VaeConfig
-from yoto_spec.weights import Range, Term, WeightSpace
+from yoto_spec.job.tasks import VaeConfig
+from yoto_spec.job.weights import Range, Term, WeightSpace
 
 Maker = Callable[..., Optimizer]
 Loss = Callable[[Any], torch.Tensor]

@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.reporting import arguments, print_table
 from tests.support.bundles import job, read
 from tests.support.runs import Run, fit, supervised
-from yoto_engine.data.table import Table
+from yoto_engine.dataset.table import Table
 from yoto_spec.errors import TrainingFailed
 
 RULES = ["sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "ftrl", "newton_cg"]

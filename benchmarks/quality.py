@@ -9,16 +9,16 @@ from operator import itemgetter
 import torch
 
 from benchmarks.reporting import print_table
-from yoto_engine.data.table import Table
-from yoto_engine.training.hosts import Unattended
-from yoto_engine.training.job import train
-from yoto_spec.audits import AuditSpec, fixed_jobs, gap
+from yoto_engine.dataset.table import Table
+from yoto_engine.jobs.train import train
+from yoto_engine.training.callbacks import Unattended
+from yoto_spec.config.limits import Limits
 from yoto_spec.errors import TrainingFailed
-from yoto_spec.jobs import JobSpec
-from yoto_spec.limits import Limits
-from yoto_spec.models import Bundle
-from yoto_spec.optimizers import AdamConfig
-from yoto_spec.progress import Validated
+from yoto_spec.job.optimizers import AdamConfig
+from yoto_spec.job.progress import Validated
+from yoto_spec.job.spec import JobSpec
+from yoto_spec.model.audits import AuditSpec, fixed_jobs, gap
+from yoto_spec.model.manifest import Bundle
 
 
 class Sweep:

@@ -13,8 +13,8 @@ from benchmarks.quality import Sweep, print_gaps
 from benchmarks.reporting import print_table
 from tests.support.bundles import job, read
 from tests.support.fashion import fashion_arrays
-from yoto_engine.data.table import Table
-from yoto_spec.audits import gap
+from yoto_engine.dataset.table import Table
+from yoto_spec.model.audits import gap
 
 NOISE = 0.2
 

@@ -10,8 +10,8 @@ from benchmarks.reporting import arguments, print_table
 from tests.support.bundles import read, table_of, train
 from tests.support.fashion import fashion_arrays
 from tests.support.runs import fit, supervised
-from yoto_engine.assessment import descend
-from yoto_engine.data.table import Table
+from yoto_engine.dataset.table import Table
+from yoto_engine.jobs.evaluate import descend
 
 ROUTES: dict[str, dict[str, Any]] = {
     "dense": {},

@@ -13,14 +13,14 @@ from sklearn.datasets import load_sample_images
 
 from benchmarks.reporting import arguments, print_table
 from tests.support.bundles import read, train
-from yoto_engine.bundle import restore
-from yoto_engine.data.images import Pixels
-from yoto_engine.data.table import Table
-from yoto_engine.devices import choose_device
-from yoto_engine.front import measure_front
-from yoto_engine.predictor import Predictor
-from yoto_engine.rows import Rows
-from yoto_spec.models import Bundle
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.dataset.table import Table
+from yoto_engine.evaluation.front import measure_front
+from yoto_engine.export.bundle import restore
+from yoto_engine.formats.images import Pixels
+from yoto_engine.inference.predictor import Predictor
+from yoto_engine.nn.devices import choose_device
+from yoto_spec.model.manifest import Bundle
 
 PAINTINGS = {"starry": "starry_night_google.jpg", "scream": "the_scream.jpg"}
 FULL = {"task": {"kind": "style", "styles": {name: name for name in PAINTINGS}}}

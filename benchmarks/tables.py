@@ -13,11 +13,11 @@ from sklearn.metrics import average_precision_score, mean_pinball_loss
 
 from benchmarks.reporting import arguments, print_table
 from tests.support.bundles import job, read, table_of, train
-from yoto_engine.data.table import Table
-from yoto_engine.ports import COLUMNS
-from yoto_engine.predictor import Predictor
-from yoto_engine.rows import Rows
-from yoto_engine.submission import split_job
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.dataset.table import Table
+from yoto_engine.formats.ports import COLUMNS
+from yoto_engine.inference.predictor import Predictor
+from yoto_engine.jobs.validate import split_job
 
 # The file, its target, the objective, the columns to ignore, and how many splits to average over.
 CASES = [

@@ -25,17 +25,17 @@ from benchmarks.timing import ROUNDS, in_turns, milliseconds
 from tests.support.bundles import job, read
 from tests.support.fashion import fashion
 from tests.support.runs import supervised
-from yoto_engine.data.table import Table
-from yoto_engine.sampling import Weights
-from yoto_engine.tasks.task import Batch, Task, count_rows
+from yoto_engine.dataset.table import Table
+from yoto_engine.jobs.train import prepare
+from yoto_engine.nn.weights import Weights
+from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_engine.training.batches import place
-from yoto_engine.training.hosts import Unattended
-from yoto_engine.training.job import prepare
+from yoto_engine.training.callbacks import Unattended
 from yoto_engine.training.loop import Loop
 from yoto_engine.training.plan import Plan
 from yoto_engine.training.validation import Validation
-from yoto_spec.jobs import JobSpec
-from yoto_spec.limits import Limits
+from yoto_spec.config.limits import Limits
+from yoto_spec.job.spec import JobSpec
 
 Stepper = Callable[[], object]
 Trainer = Callable[[Task[Any, Any], Batch, Plan], Stepper]

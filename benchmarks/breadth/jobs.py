@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.breadth import inputs
 from benchmarks.breadth.measuring import Cost, Row, Site, peaks, row
 from yoto_client import InferenceClient
-from yoto_spec.progress import Progress
+from yoto_spec.job.progress import Progress
 
 Job = dict[str, Any]
 

@@ -10,9 +10,9 @@ from benchmarks.breadth.jobs import table_job
 from benchmarks.breadth.measuring import Row, Site, at_both, chromium, measure, row, visit
 from tests.support.stack import publish
 from yoto_client import InferenceClient
-from yoto_store.files import Files
-from yoto_store.jobs import JobStore
-from yoto_store.models import ModelStore
+from yoto_store.blob.files import Files
+from yoto_store.blob.models import ModelStore
+from yoto_store.jobs.store import JobStore
 from yoto_store.settings import StoreSettings
 
 _JOBS, _MODELS, _SWEPT_ROWS, _EVALUATED_ROWS = 1000, 20, 1000, 10_000

@@ -13,10 +13,11 @@ import numpy as np
 from benchmarks.environments import HOME
 from tests.support.bundles import read, train
 from tests.support.fashion import fashion, fashion_arrays
-from yoto_engine.ports import Array
-from yoto_engine.predictor import Outputs, Predictor
-from yoto_spec.goals import Goal, resolve
-from yoto_spec.models import Bundle
+from yoto_engine.formats.calls import Outputs
+from yoto_engine.formats.ports import Array
+from yoto_engine.inference.predictor import Predictor
+from yoto_spec.model.goals import Goal, resolve
+from yoto_spec.model.manifest import Bundle
 
 ROWS = 512
 #: What every server calls its model.

@@ -7,7 +7,7 @@ from typing import NoReturn
 from pydantic import ValidationError
 from typer import Typer
 
-from yoto_cli.terminal import remark
+from yoto_cli.output.terminal import remark
 from yoto_spec import errors
 from yoto_spec.schema import explain
 
@@ -30,7 +30,7 @@ _PANELS = {
         "train": "train",
         "submit": "jobs",
         "predict": "predict",
-        "export": "assessment",
+        "export": "evaluations",
         "datasets": "datasets",
         "parameters": "parameters",
         "jobs": "jobs",

@@ -11,14 +11,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
-from yoto_cli.documents import load_yaml
-from yoto_cli.stack import Stack, running
-from yoto_cli.terminal import remark, say, show_table
-from yoto_cli.watching import follow
+from yoto_cli.output.terminal import remark, say, show_table
+from yoto_cli.output.watching import follow
+from yoto_cli.parsing.documents import load_yaml
+from yoto_cli.stack.local import Stack, running
 from yoto_client import Client, InferenceClient
-from yoto_service.settings import ServiceSettings
+from yoto_service.base.settings import ServiceSettings
 from yoto_spec.errors import YotoError
-from yoto_spec.jobs import JobSpec
+from yoto_spec.job.spec import JobSpec
 from yoto_spec.schema import parse
 
 Patients = dict[str, NDArray[np.float64]]

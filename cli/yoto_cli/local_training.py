@@ -6,23 +6,23 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
-from yoto_cli.documents import with_uploads
-from yoto_cli.terminal import remark
-from yoto_cli.watching import training_display
-from yoto_engine.submission import open_tables
-from yoto_engine.warm_start.origins import Origin
-from yoto_service.api.intake import Intake
-from yoto_service.settings import ServiceSettings
+from yoto_cli.output.terminal import remark
+from yoto_cli.output.watching import training_display
+from yoto_cli.parsing.documents import with_uploads
+from yoto_engine.jobs.validate import open_tables
+from yoto_engine.jobs.warm_start.origins import Origin
+from yoto_service.base.settings import ServiceSettings
+from yoto_service.management.intake import Intake
 from yoto_spec.datasets import ReadOptions
 from yoto_spec.errors import Unavailable
-from yoto_spec.jobs import JobSpec
-from yoto_spec.progress import Interrupted, Report
-from yoto_store.checkpoints import Checkpoints
-from yoto_store.files import Files, LocalFiles
-from yoto_store.jobs import new_job_id
-from yoto_store.loans import Loans
-from yoto_store.models import ModelStore
-from yoto_workers.kernels import keep_kernels_private
+from yoto_spec.job.progress import Interrupted, Report
+from yoto_spec.job.spec import JobSpec
+from yoto_store.blob.checkpoints import Checkpoints
+from yoto_store.blob.files import Files, LocalFiles
+from yoto_store.blob.models import ModelStore
+from yoto_store.job_inputs import Loans
+from yoto_store.jobs.store import new_job_id
+from yoto_workers.compile_cache import keep_kernels_private
 
 
 def train_here(
@@ -38,7 +38,7 @@ def train_here(
 
     spec = intake.pin(with_uploads(spec, job_file.parent, add, lambda path: intake.add_parameters(path).id))
 
-    from yoto_engine.training.job import train
+    from yoto_engine.jobs.train import train
 
     # Checkpoints go by the job's content, so the same command again finds them.
     key = sha256(spec.model_dump_json().encode()).hexdigest()[:24]

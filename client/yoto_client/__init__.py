@@ -4,20 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from yoto_client.async_inference import AsyncInferenceClient
-    from yoto_client.http import Client
-    from yoto_client.inference import InferenceClient
-    from yoto_client.replies import Prediction
-    from yoto_client.requests import Request
+    from yoto_client.grpc.asynchronous import AsyncInferenceClient
+    from yoto_client.grpc.blocking import InferenceClient
+    from yoto_client.grpc.replies import Prediction
+    from yoto_client.grpc.requests import Request
+    from yoto_client.http.client import Client
 
 __all__ = ["AsyncInferenceClient", "Client", "InferenceClient", "Prediction", "Request"]
 
 _MODULES = {
-    "AsyncInferenceClient": "async_inference",
-    "Client": "http",
-    "InferenceClient": "inference",
-    "Prediction": "replies",
-    "Request": "requests",
+    "AsyncInferenceClient": "grpc.asynchronous",
+    "Client": "http.client",
+    "InferenceClient": "grpc.blocking",
+    "Prediction": "grpc.replies",
+    "Request": "grpc.requests",
 }
 
 

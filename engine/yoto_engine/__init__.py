@@ -7,16 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from yoto_engine.film import Conditioner, Film, Modulated
-    from yoto_engine.own.columns import ModuleConfig
-    from yoto_engine.own.conditioning import Conditioned, condition
-    from yoto_engine.own.declaring import as_task
-    from yoto_engine.own.fitting import Fitted, fit
-    from yoto_engine.predictor import Predictor
-    from yoto_engine.rows import Rows
-    from yoto_engine.sampling import Weights
-    from yoto_engine.statistics import Scores, mean, share
-    from yoto_engine.tasks.task import Batch, Defaults, Task
+    from yoto_engine.dataset.rows import Rows
+    from yoto_engine.inference.predictor import Predictor
+    from yoto_engine.jobs.fit import Fitted, fit
+    from yoto_engine.nn.conditioning import Conditioned, condition
+    from yoto_engine.nn.film import Conditioner, Film, Modulated
+    from yoto_engine.nn.weights import Weights
+    from yoto_engine.task.metrics import Scores, mean, share
+    from yoto_engine.task.protocol import Batch, Defaults, Task
+    from yoto_engine.tasks.custom.columns import ModuleConfig
+    from yoto_engine.tasks.custom.declaring import as_task
 
 __all__ = [
     "Batch",
@@ -40,16 +40,16 @@ __all__ = [
 ]
 
 _MODULES = {
-    "film": ("Conditioner", "Film", "Modulated"),
-    "own.columns": ("ModuleConfig",),
-    "own.conditioning": ("Conditioned", "condition"),
-    "own.declaring": ("as_task",),
-    "own.fitting": ("Fitted", "fit"),
-    "predictor": ("Predictor",),
-    "rows": ("Rows",),
-    "sampling": ("Weights",),
-    "statistics": ("Scores", "mean", "share"),
-    "tasks.task": ("Batch", "Defaults", "Task"),
+    "nn.film": ("Conditioner", "Film", "Modulated"),
+    "tasks.custom.columns": ("ModuleConfig",),
+    "nn.conditioning": ("Conditioned", "condition"),
+    "tasks.custom.declaring": ("as_task",),
+    "jobs.fit": ("Fitted", "fit"),
+    "inference.predictor": ("Predictor",),
+    "dataset.rows": ("Rows",),
+    "nn.weights": ("Weights",),
+    "task.metrics": ("Scores", "mean", "share"),
+    "task.protocol": ("Batch", "Defaults", "Task"),
 }
 
 

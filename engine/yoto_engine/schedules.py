@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, assert_never
 
-from yoto_spec import schedules as configs
+from yoto_spec.job import schedules as configs
 
 
 def warmup(step: int, length: float) -> float:

@@ -4,14 +4,15 @@ import multiprocessing
 import signal
 from multiprocessing.connection import wait
 
-from yoto_service.access import Access
-from yoto_service.api.base import base_app
-from yoto_service.listening import bind, http_server, run_servers, tls_files
-from yoto_service.rpc.server import grpc_server
-from yoto_service.serving.core import Core
-from yoto_service.settings import ServiceSettings
+from yoto_service.base.access import Access
+from yoto_service.base.listening import bind, run_servers, tls_files
+from yoto_service.base.settings import ServiceSettings
+from yoto_service.grpc.server import grpc_server
+from yoto_service.http.base import base_app
+from yoto_service.http.server import http_server
+from yoto_service.inference.service import Core
+from yoto_spec.config.logs import configure_logging
 from yoto_spec.errors import Unavailable
-from yoto_spec.logs import configure_logging
 
 
 def serve(settings: ServiceSettings) -> None:

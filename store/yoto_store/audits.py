@@ -10,16 +10,16 @@ from hashlib import sha256
 from pathlib import PurePosixPath
 from statistics import fmean
 
-from yoto_spec.audits import Audit, AuditPoint, AuditSpec, fixed_jobs, gap
 from yoto_spec.errors import NotFound, quote, suggest
-from yoto_spec.fronts import Front
-from yoto_spec.jobs import JobSpec
-from yoto_spec.models import Manifest
+from yoto_spec.job.spec import JobSpec
+from yoto_spec.model.audits import Audit, AuditPoint, AuditSpec, fixed_jobs, gap
+from yoto_spec.model.fronts import Front
+from yoto_spec.model.manifest import Manifest
 from yoto_spec.names import check_name
 from yoto_spec.schema import Stored
-from yoto_store.files import Files
-from yoto_store.jobs import JobStore
-from yoto_store.models import ModelStore
+from yoto_store.blob.files import Files
+from yoto_store.blob.models import ModelStore
+from yoto_store.jobs.store import JobStore
 
 
 class _Record(Stored):

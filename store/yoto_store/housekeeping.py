@@ -4,9 +4,9 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from yoto_spec.errors import Unreadable
-from yoto_store.files import Files
-from yoto_store.job_records import JobRecords
-from yoto_store.model_log import ModelLog
+from yoto_store.blob.files import Files
+from yoto_store.blob.model_log import ModelLog
+from yoto_store.jobs.records import JobRecords
 from yoto_store.paging import members
 
 

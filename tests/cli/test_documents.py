@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from yoto_cli import terminal
-from yoto_cli.csv_files import csv_file
-from yoto_cli.documents import load_yaml
-from yoto_cli.flags import read_options, read_weight_grid
-from yoto_cli.terminal import plain, show_table
+from yoto_cli.output import terminal
+from yoto_cli.output.terminal import plain, show_table
+from yoto_cli.parsing.documents import load_yaml
+from yoto_cli.parsing.flags import read_options, read_weight_grid
+from yoto_cli.predict.csv_files import csv_file
 from yoto_spec.errors import InvalidInput
 
 

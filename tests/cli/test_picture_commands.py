@@ -9,7 +9,7 @@ from PIL import Image
 from tests.support.codec import codec_bundle, photo
 from tests.support.stack import publish, shared_stack
 from yoto_client import InferenceClient
-from yoto_engine.data.images import encode_png
+from yoto_engine.formats.images import encode_png
 from yoto_engine.tasks.style.features import NETWORKS
 from yoto_spec.errors import Conflict
 

@@ -9,7 +9,7 @@ import yaml
 
 from tests.support.bundles import DEMAND, shop_columns, write_csv
 from tests.support.stack import YOTO, environment, shared_stack, yoto
-from yoto_cli import connection
+from yoto_cli.stack import connection
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 from tests.support.bundles import DEMAND, demand_bundle, shop_columns, write_csv
 from tests.support.stack import publish, shared_stack
 from yoto_spec.errors import Conflict, InvalidInput, NotFound
-from yoto_spec.models import Bundle
+from yoto_spec.model.manifest import Bundle
 
 WAITING = {"model": "idle", "dataset": "shop", "task": DEMAND, "device": "cuda", "steps": 10**8}
 

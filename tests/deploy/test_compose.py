@@ -18,7 +18,7 @@ from tests.support.stack import environment
 from tests.support.waiting import wait_for
 from yoto_client import Client, InferenceClient
 from yoto_spec.errors import Forbidden, Unauthenticated
-from yoto_store import local_redis
+from yoto_store.jobs import local_redis
 
 ROOT = Path(__file__).parents[2]
 PORTS = ("6379", "8000", "8001", "50051")

@@ -20,8 +20,8 @@ from tests.support.bundles import (
     vae_bundle,
 )
 from tests.support.runs import fit
-from yoto_engine.predictor import Predictor
-from yoto_engine.replay import Replayed
+from yoto_engine.inference.predictor import Predictor
+from yoto_engine.nn.cuda_graphs import Replayed
 from yoto_engine.training import acceleration, batches
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

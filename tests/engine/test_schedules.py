@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from yoto_engine.optim import SGD
 from yoto_engine.schedules import Schedule, exponential
-from yoto_spec.schedules import ScheduleConfig
+from yoto_spec.job.schedules import ScheduleConfig
 
 CONFIGS = TypeAdapter(ScheduleConfig)
 

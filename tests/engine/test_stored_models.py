@@ -9,11 +9,11 @@ import pytest
 
 from tests.support.bundles import SHOP_INPUTS, shop_columns, table_of
 from tests.support.runs import fit, supervised
-from yoto_engine.predictor import Predictor
+from yoto_engine.inference.predictor import Predictor
+from yoto_engine.training.callbacks import Unattended
 from yoto_engine.training.checkpoint import Checkpoint, Place
-from yoto_engine.training.hosts import Unattended
 from yoto_spec.errors import Unreadable
-from yoto_spec.models import Bundle, Manifest
+from yoto_spec.model.manifest import Bundle, Manifest
 
 SAMPLES = Path(__file__).with_name("samples") / "format-1"
 

@@ -9,10 +9,10 @@ import pytest
 from tests.support.bundles import job, read
 from tests.support.runs import fit, supervised
 from tests.support.stack import shared_stack, yoto
-from yoto_cli.documents import load_yaml
+from yoto_cli.parsing.documents import load_yaml
 from yoto_client import InferenceClient
-from yoto_engine.submission import split_job
-from yoto_spec.jobs import JobSpec
+from yoto_engine.jobs.validate import split_job
+from yoto_spec.job.spec import JobSpec
 from yoto_spec.schema import parse
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

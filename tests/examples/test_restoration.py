@@ -10,8 +10,8 @@ import yaml
 from tests.support.stack import Up
 from yoto_client import InferenceClient
 from yoto_spec.errors import InvalidInput
-from yoto_store.files import Files
-from yoto_store.models import ModelStore
+from yoto_store.blob.files import Files
+from yoto_store.blob.models import ModelStore
 from yoto_store.settings import StoreSettings
 
 EXAMPLE = Path(__file__).parents[2] / "examples/restoration"

@@ -14,9 +14,9 @@ from tritonclient.utils import InferenceServerException
 from tests.support.bundles import demand_bundle
 from tests.support.serving import ROW, Server
 from yoto_client import InferenceClient, Request
-from yoto_service.access import Access
-from yoto_service.listening import tls_files
-from yoto_service.settings import ServiceSettings
+from yoto_service.base.access import Access
+from yoto_service.base.listening import tls_files
+from yoto_service.base.settings import ServiceSettings
 from yoto_spec.errors import Forbidden, InvalidInput, Unauthenticated, Unavailable
 
 PREDICT, MANAGE = "predict-secret", "manage-secret"

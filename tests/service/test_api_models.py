@@ -8,7 +8,7 @@ from tests.support import bundles
 from tests.support.bundles import SHOP_INPUTS, churn_bundle, demand_bundle, shop_columns, write_csv
 from tests.support.stack import publish, shared_stack
 from yoto_spec.errors import Conflict, InvalidInput, NotFound
-from yoto_spec.models import Bundle
+from yoto_spec.model.manifest import Bundle
 
 COVERED = {"minimize": "over", "subject_to": {"coverage": {"min": 0.7}}}
 

@@ -10,12 +10,12 @@ import pytest
 from tests.support.bundles import churn_bundle, demand_bundle
 from tests.support.serving import ROW, Server, assert_same, models_at, publish
 from tests.support.waiting import wait_for
-from yoto_engine.predictor import Predictor
-from yoto_service.serving import catalog
-from yoto_service.serving.versions import footprint
+from yoto_engine.inference.predictor import Predictor
+from yoto_service.inference import catalog
+from yoto_service.inference.versions import footprint
 from yoto_spec.errors import InvalidInput, NotFound, Unavailable, Unreadable
-from yoto_spec.goals import Goal
-from yoto_spec.models import Bundle
+from yoto_spec.model.goals import Goal
+from yoto_spec.model.manifest import Bundle
 
 
 @pytest.fixture

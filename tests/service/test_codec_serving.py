@@ -6,9 +6,9 @@ import pytest
 from tests.support.codec import codec_bundle, photo
 from tests.support.serving import Server, publish
 from yoto_client import AsyncInferenceClient
-from yoto_engine.data.images import encode_png
+from yoto_engine.formats.images import encode_png
+from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput, TooLarge
-from yoto_spec.limits import Limits
 
 PICTURE = encode_png(photo(64, 96))
 

@@ -12,10 +12,10 @@ from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
 
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.tensors import add_tensor, read_tensor
-from yoto_service.json_gauge import JsonGauge
+from yoto_service.base.json_limits import JsonGauge
 from yoto_service.oip import tensors
+from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput, TooLarge
-from yoto_spec.limits import Limits
 
 DTYPES = (
     arrays.boolean_dtypes()

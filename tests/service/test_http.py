@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 
 from tests.support.bundles import demand_bundle
 from tests.support.serving import ROW, Server
-from yoto_service.api.base import base_app
+from yoto_service.http.base import base_app
 from yoto_spec.errors import TooLarge
 
 PREDICT = "/v1/models/demand/predict"

@@ -13,9 +13,9 @@ from tests.support.waiting import wait_for
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.inference_pb2_grpc import InferenceStub
 from yoto_client import Request
-from yoto_client.requests import predict_message
-from yoto_engine.predictor import Predictor
-from yoto_service.rpc import streams
+from yoto_client.grpc.requests import predict_message
+from yoto_engine.inference.predictor import Predictor
+from yoto_service.grpc import streams
 from yoto_spec.errors import Overloaded, Unavailable, YotoError
 
 SLOW = predict_message(Request("slow", ROW))

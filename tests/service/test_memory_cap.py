@@ -18,7 +18,7 @@ from tests.support.bundles import DEMAND, demand_bundle, shop_columns, vae_bundl
 from tests.support.serving import ROW, free_ports
 from tests.support.stack import YOTO, environment, publish
 from tests.support.waiting import wait_for
-from yoto_spec.limits import MIB
+from yoto_spec.config.limits import MIB
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps a running process's memory")
 

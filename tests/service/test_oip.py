@@ -13,7 +13,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tests.support.bundles import digit_pixels
 from tests.support.serving import FAIR, assert_same
-from yoto_engine.data.images import encode_png
+from yoto_engine.formats.images import encode_png
 
 INPUTS = {"price": [2.5, 7.0], "stock": [10, 40], "region": ["north", "south"]}
 ARRAYS = {

@@ -13,13 +13,13 @@ from tests.support.bundles import SHOP_INPUTS, churn_bundle, demand_bundle, digi
 from tests.support.serving import FAIR, ROW, assert_same
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.inference_pb2_grpc import InferenceStub
-from yoto_client.requests import Request, predict_message
-from yoto_engine.data.images import encode_png
-from yoto_engine.predictor import Predictor
+from yoto_client.grpc.requests import Request, predict_message
+from yoto_engine.formats.images import encode_png
+from yoto_engine.inference.predictor import Predictor
 from yoto_spec import errors
-from yoto_spec.goals import Goal, resolve
-from yoto_spec.inference import ModelInfo, PredictReply, ResolveReply, SweepReply
-from yoto_spec.problems import Problem
+from yoto_spec.api.inference import ModelInfo, PredictReply, ResolveReply, SweepReply
+from yoto_spec.api.problems import Problem
+from yoto_spec.model.goals import Goal, resolve
 
 NAN, INF = float("nan"), float("inf")
 
@@ -155,7 +155,7 @@ def test_a_goal_gives_the_weights_that_the_front_vouches_for(served):
 def test_a_repeated_goal_is_resolved_once(served, monkeypatch):
     goals = []
     monkeypatch.setattr(
-        "yoto_service.serving.routes.resolve", lambda *args: goals.append(args) or resolve(*args)
+        "yoto_service.inference.routes.resolve", lambda *args: goals.append(args) or resolve(*args)
     )
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: served.client.predict("demand", ROW, goal={"minimize": "mae"}), range(24)))
@@ -222,7 +222,7 @@ def test_a_model_describes_itself_alike_on_both_interfaces(served):
 
 
 def test_a_description_cuts_an_inputs_labels_short(served, monkeypatch):
-    monkeypatch.setattr("yoto_service.serving.descriptions.MOST_LABELS", 1)
+    monkeypatch.setattr("yoto_service.inference.descriptions.MOST_LABELS", 1)
     operation = served.client.model("churn").operations["predict"]
     assert (len(operation.inputs[2].labels), operation.inputs[2].label_count) == (1, 3)
     assert operation.outputs[1].labels == ["no", "yes"]

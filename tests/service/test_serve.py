@@ -18,9 +18,9 @@ from tests.support.serving import ROW, Hold, Server, models_at, publish, replica
 from tests.support.waiting import wait_for
 from yoto.v1 import inference_pb2
 from yoto_client import InferenceClient, Request
-from yoto_service.listening import http_server
+from yoto_service.grpc.server import grpc_server
+from yoto_service.http.server import http_server
 from yoto_service.oip import messages
-from yoto_service.rpc.server import grpc_server
 from yoto_spec.errors import Unauthenticated, Unavailable
 
 ROOT = Path(__file__).parents[2]

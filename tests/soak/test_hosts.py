@@ -13,7 +13,7 @@ from tests.support.s3 import LocalS3
 from tests.support.serving import free_ports, replica
 from tests.support.stack import YOTO, environment
 from tests.support.waiting import wait_for
-from yoto_cli.connection import is_listening
+from yoto_cli.stack.connection import is_listening
 from yoto_client import Client, InferenceClient
 
 pytestmark = pytest.mark.soak

@@ -11,8 +11,8 @@ import pytest
 from tests.support.bundles import demand_bundle, shop_columns
 from tests.support.serving import models_at, publish, replica
 from yoto_client import AsyncInferenceClient, Request
-from yoto_engine.predictor import Predictor
-from yoto_spec.limits import MIB
+from yoto_engine.inference.predictor import Predictor
+from yoto_spec.config.limits import MIB
 
 pytestmark = pytest.mark.soak
 

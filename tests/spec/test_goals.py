@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from yoto_spec.errors import InvalidInput
-from yoto_spec.fronts import Front, Measurement, Point, bounds
-from yoto_spec.goals import Goal, resolve
+from yoto_spec.model.fronts import Front, Measurement, Point, bounds
+from yoto_spec.model.goals import Goal, resolve
 
 
 def front_of(*points, error=0.01):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from yoto_spec.errors import InvalidInput, Unreadable
-from yoto_spec.jobs import JobSpec
+from yoto_spec.job.spec import JobSpec
 from yoto_spec.names import Ref
 from yoto_spec.schema import Stored, parse
 

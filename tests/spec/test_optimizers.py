@@ -1,7 +1,7 @@
 import pytest
 
 from yoto_spec.errors import InvalidInput
-from yoto_spec.jobs import Training
+from yoto_spec.job.spec import Training
 from yoto_spec.schema import parse
 
 STAIRS = {"kind": "piecewise", "boundaries": [10, 20]}

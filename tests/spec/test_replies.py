@@ -6,8 +6,8 @@ import pytest
 from tests.support.bundles import DEMAND, job
 from yoto_client import Client
 from yoto_spec.errors import InvalidInput
-from yoto_spec.jobs import JobSpec
-from yoto_spec.optimizers import SGDConfig
+from yoto_spec.job.optimizers import SGDConfig
+from yoto_spec.job.spec import JobSpec
 from yoto_spec.schema import parse
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from yoto_spec.errors import InvalidInput
-from yoto_spec.weights import Range, Term, WeightSpace
+from yoto_spec.job.weights import Range, Term, WeightSpace
 
 TERMS = {"reconstruction": Term(), "kl": Term(weight=Range(low=0.125, high=128))}
 SPACE = WeightSpace.of(TERMS, {})

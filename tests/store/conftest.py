@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.redis import LocalRedis
 from tests.support.s3 import LocalS3
-from yoto_store.files import Files
-from yoto_store.jobs import JobStore
+from yoto_store.blob.files import Files
+from yoto_store.jobs.store import JobStore
 from yoto_store.settings import StoreSettings
 
 

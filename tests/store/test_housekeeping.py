@@ -4,10 +4,10 @@ import time
 import pytest
 
 from tests.support.records import bundle_of, job_spec
-from yoto_store.attempts import Attempt
+from yoto_store.blob.models import ModelStore
 from yoto_store.housekeeping import sweep
-from yoto_store.job_records import job_key
-from yoto_store.models import ModelStore
+from yoto_store.jobs.attempts import Attempt
+from yoto_store.jobs.records import job_key
 
 MONTH = 30 * 86_400
 

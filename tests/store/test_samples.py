@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from yoto_engine.data.table import Table
+from yoto_engine.dataset.table import Table
 from yoto_spec.errors import Unreadable
-from yoto_store.datasets import DatasetStore
-from yoto_store.files import LocalFiles
-from yoto_store.job_records import job_key
-from yoto_store.models import ModelStore
+from yoto_store.blob.datasets import DatasetStore
+from yoto_store.blob.files import LocalFiles
+from yoto_store.blob.models import ModelStore
+from yoto_store.jobs.records import job_key
 
 SAMPLES = Path(__file__).with_name("samples") / "format-1"
 

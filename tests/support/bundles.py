@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from yoto_engine.data.ingest import ingest
-from yoto_engine.data.table import Table
+from yoto_engine.dataset.table import Table
+from yoto_engine.ingest.pipeline import ingest
+from yoto_spec.config.limits import Limits
 from yoto_spec.datasets import ReadOptions
-from yoto_spec.jobs import JobSpec
-from yoto_spec.limits import Limits
+from yoto_spec.job.spec import JobSpec
 from yoto_spec.schema import parse
 
 #: Three rows for the models trained on `shop()`, with a blank and an unseen category in the last.
@@ -107,8 +107,8 @@ def job(task, **settings):
 
 
 def train(table, task, held_out=None, host=None, **settings):
-    from yoto_engine.training import job as training
-    from yoto_engine.training.hosts import Unattended
+    from yoto_engine.jobs import train as training
+    from yoto_engine.training.callbacks import Unattended
 
     return training.train(job(task, **settings), table, held_out or {}, host or Unattended(), Limits())
 

@@ -13,10 +13,10 @@ from tests.support.records import job_spec
 from tests.support.redis import LocalRedis
 from tests.support.stack import is_alive
 from tests.support.waiting import wait_for
-from yoto_store.datasets import DatasetStore
-from yoto_store.files import Files
-from yoto_store.jobs import JobStore
-from yoto_store.models import ModelStore
+from yoto_store.blob.datasets import DatasetStore
+from yoto_store.blob.files import Files
+from yoto_store.blob.models import ModelStore
+from yoto_store.jobs.store import JobStore
 from yoto_store.settings import StoreSettings
 
 RUN_WORKER = "from yoto_workers.worker import StoreSettings, work; work(StoreSettings())"

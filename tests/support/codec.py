@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.support.bundles import read, train
-from yoto_engine.data.images import encode_png
+from yoto_engine.formats.images import encode_png
 
 TINY = {"kind": "codec", "width": 8, "latent": 96, "crop": 32}
 

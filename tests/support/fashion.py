@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tests.support.bundles import read
-from yoto_engine.data.table import Table
+from yoto_engine.dataset.table import Table
 
 #: Where Debian's package dataset-fashion-mnist puts its files.
 FASHION = Path("/usr/share/datasets/fashion-mnist")

@@ -5,10 +5,10 @@ import warnings
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from yoto_engine.training.job import prepare
+from yoto_engine.jobs.train import prepare
 from yoto_engine.training.plan import Plan
 from yoto_engine.training.step import Step
-from yoto_spec.limits import Limits
+from yoto_spec.config.limits import Limits
 
 # On a GPU these read a tensor back, or copy Python numbers over.
 _TRAFFIC = {"_local_scalar_dense", "nonzero", "lift_fresh"}

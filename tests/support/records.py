@@ -1,9 +1,9 @@
 """Small specs and bundles for tests that store them without training anything."""
 
-from yoto_spec.fronts import Front
-from yoto_spec.jobs import JobSpec
-from yoto_spec.models import Bundle, Manifest, Size
-from yoto_spec.weights import Term, WeightSpace
+from yoto_spec.job.spec import JobSpec
+from yoto_spec.job.weights import Term, WeightSpace
+from yoto_spec.model.fronts import Front
+from yoto_spec.model.manifest import Bundle, Manifest, Size
 
 
 def job_spec(**fields):

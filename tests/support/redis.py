@@ -10,7 +10,7 @@ from pathlib import Path
 
 from redis import Redis, RedisError
 
-from yoto_store import local_redis
+from yoto_store.jobs import local_redis
 
 
 class LocalRedis:

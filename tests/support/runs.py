@@ -7,16 +7,16 @@ from typing import Any
 import torch
 
 from tests.support.bundles import job
-from yoto_engine.data.table import Table
-from yoto_engine.sampling import Weights
-from yoto_engine.scoring import same_noise, score
-from yoto_engine.splits import Parts
-from yoto_engine.tasks.task import Task
-from yoto_engine.training.hosts import Unattended
-from yoto_engine.training.job import prepare
+from yoto_engine.dataset.splits import Parts
+from yoto_engine.dataset.table import Table
+from yoto_engine.evaluation.scoring import same_noise, score
+from yoto_engine.jobs.train import prepare
+from yoto_engine.nn.weights import Weights
+from yoto_engine.task.protocol import Task
+from yoto_engine.training.callbacks import Unattended
 from yoto_engine.training.run import run
-from yoto_spec.limits import Limits
-from yoto_spec.progress import Report
+from yoto_spec.config.limits import Limits
+from yoto_spec.job.progress import Report
 
 
 def supervised(column: str, kind: str, ignore: tuple[str, ...] = (), **more: Any) -> dict[str, Any]:

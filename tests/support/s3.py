@@ -12,7 +12,7 @@ import boto3
 
 from tests.support.serving import free_ports
 from tests.support.waiting import wait_for
-from yoto_cli.connection import is_listening
+from yoto_cli.stack.connection import is_listening
 
 # A client without credentials would ask the cloud's metadata address for some.
 _DUMMY = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}

@@ -16,14 +16,15 @@ import uvloop
 
 from tests.support.waiting import wait_for
 from yoto_client import InferenceClient
-from yoto_engine.predictor import Predictor
-from yoto_service.api.base import base_app
-from yoto_service.listening import http_server, serve_until
-from yoto_service.rpc.server import grpc_server
-from yoto_service.serving.core import Core
-from yoto_service.settings import ServiceSettings
-from yoto_store.files import Files
-from yoto_store.models import ModelStore
+from yoto_engine.inference.predictor import Predictor
+from yoto_service.base.listening import serve_until
+from yoto_service.base.settings import ServiceSettings
+from yoto_service.grpc.server import grpc_server
+from yoto_service.http.base import base_app
+from yoto_service.http.server import http_server
+from yoto_service.inference.service import Core
+from yoto_store.blob.files import Files
+from yoto_store.blob.models import ModelStore
 
 ROW = {"price": [2.5], "stock": [10], "region": ["north"]}
 FAIR = {"maximize": "accuracy", "subject_to": {"parity_gap": {"max": 0.3}}}

@@ -20,8 +20,8 @@ import psutil
 from tests.support.bundles import shop_columns, write_csv
 from tests.support.waiting import wait_for
 from yoto_client import Client
-from yoto_store.files import Files
-from yoto_store.models import ModelStore
+from yoto_store.blob.files import Files
+from yoto_store.blob.models import ModelStore
 from yoto_store.settings import StoreSettings
 
 YOTO = [sys.executable, "-m", "yoto_cli"]

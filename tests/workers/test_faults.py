@@ -16,7 +16,7 @@ from tests.support.cluster import DECIDED, PUBLISHED, STAGING, Cluster, family, 
 from tests.support.stack import is_alive
 from tests.support.waiting import wait_for
 from yoto_spec.errors import Conflict
-from yoto_store.attempts import MOST_CRASHES
+from yoto_store.jobs.attempts import MOST_CRASHES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits on other processes")
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from yoto_spec.progress import Report
-from yoto_spec.registry import Staged
-from yoto_spec.runs import Job
+from yoto_spec.job.progress import Report
+from yoto_spec.job.status import Job
+from yoto_spec.model.state import Staged
 from yoto_spec.schema import Record
 from yoto_store.settings import StoreSettings
 

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 
 from yoto_spec.errors import Unavailable, Unreadable
-from yoto_spec.progress import Report
-from yoto_spec.registry import Staged
-from yoto_store.attempts import Attempt, Superseded
-from yoto_store.models import ModelStore
+from yoto_spec.job.progress import Report
+from yoto_spec.model.state import Staged
+from yoto_store.blob.models import ModelStore
+from yoto_store.jobs.attempts import Attempt, Superseded
 from yoto_store.settings import StoreSettings
 from yoto_workers.messages import Advanced, Alive, Assignment, Exited, Outcome, Ready
-from yoto_workers.patience import patiently
+from yoto_workers.retries import patiently
 from yoto_workers.trainer import Trainer
 
 #: Seconds that a child gets to save a checkpoint, when the worker is stopping and when the job was cancelled.

@@ -89,7 +89,7 @@ class Trainer:
         self._channel, theirs = os.pipe()
         self._unread = b""
         self._nursery = subprocess.Popen(
-            [sys.executable, "-P", "-m", "yoto_workers.nursery", str(os.getpid()), str(theirs)],
+            [sys.executable, "-P", "-m", "yoto_workers.forkserver", str(os.getpid()), str(theirs)],
             stdin=subprocess.PIPE,
             pass_fds=[theirs],
             start_new_session=True,  # Ctrl-C is for the worker, which then asks for a checkpoint

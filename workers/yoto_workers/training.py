@@ -10,23 +10,23 @@ from typing import TypeVar
 import structlog
 import torch
 
-from yoto_engine.submission import open_tables
-from yoto_engine.training.job import measure, train
-from yoto_engine.warm_start.origins import Origin
+from yoto_engine.jobs.train import measure, train
+from yoto_engine.jobs.validate import open_tables
+from yoto_engine.jobs.warm_start.origins import Origin
+from yoto_spec.config.limits import Limits
 from yoto_spec.errors import NotFound, Unavailable, YotoError
-from yoto_spec.limits import Limits
-from yoto_spec.progress import Interrupted, Note, Report, Started
-from yoto_spec.registry import Staged
-from yoto_spec.runs import Job
-from yoto_store.attempts import smaller_batches
+from yoto_spec.job.progress import Interrupted, Note, Report, Started
+from yoto_spec.job.status import Job
+from yoto_spec.model.state import Staged
 from yoto_store.audits import Audits
-from yoto_store.checkpoints import Checkpoints
-from yoto_store.files import Files
-from yoto_store.loans import Loans
-from yoto_store.models import ModelStore
-from yoto_workers.curves import Curves
+from yoto_store.blob.checkpoints import Checkpoints
+from yoto_store.blob.files import Files
+from yoto_store.blob.models import ModelStore
+from yoto_store.job_inputs import Loans
+from yoto_store.jobs.attempts import smaller_batches
 from yoto_workers.messages import Advanced, Alive, Assignment, Message, Outcome
-from yoto_workers.patience import patiently
+from yoto_workers.retries import patiently
+from yoto_workers.tensorboard import Curves
 
 T = TypeVar("T")
 

@@ -11,18 +11,19 @@ from datetime import UTC, datetime
 
 import structlog
 
+from yoto_spec.config.logs import configure_logging
 from yoto_spec.errors import Unavailable, YotoError
-from yoto_spec.logs import configure_logging
-from yoto_spec.runs import WorkerInfo
-from yoto_store import attempts, housekeeping, roster
-from yoto_store.attempts import Attempt, Superseded
-from yoto_store.files import Files
-from yoto_store.job_records import QUEUES, JobRecords, connect
-from yoto_store.models import ModelStore
+from yoto_spec.job.status import WorkerInfo
+from yoto_store import housekeeping
+from yoto_store.blob.files import Files
+from yoto_store.blob.models import ModelStore
+from yoto_store.jobs import attempts, worker_registry
+from yoto_store.jobs.attempts import Attempt, Superseded
+from yoto_store.jobs.records import QUEUES, JobRecords, connect
 from yoto_store.settings import StoreSettings
-from yoto_workers.deliveries import Deliveries
-from yoto_workers.kernels import keep_kernels_private
-from yoto_workers.patience import patiently
+from yoto_workers.compile_cache import keep_kernels_private
+from yoto_workers.queue_listener import Deliveries
+from yoto_workers.retries import patiently
 from yoto_workers.supervision import Supervision
 from yoto_workers.trainer import Trainer
 
@@ -80,7 +81,7 @@ class Worker:
         finally:
             self._ended.set()
             with self._announcing, suppress(Unavailable):
-                roster.retire(self._records, self._info.name)
+                worker_registry.retire(self._records, self._info.name)
             log.info("worker stopped")
 
     def _listen(self) -> None:
@@ -127,7 +128,7 @@ class Worker:
         with self._announcing, suppress(Unavailable):
             self._info = self._info.model_copy(update=changes)
             if not self._ended.is_set():
-                roster.announce(self._records, self._info)
+                worker_registry.announce(self._records, self._info)
 
     def _every(self, seconds: float, chore: Callable[[], None], turn: str | None = None) -> None:
         """Repeat a chore in the background. With `turn`, the workers share it."""

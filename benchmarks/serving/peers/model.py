@@ -15,18 +15,18 @@ import numpy as np
 import orjson
 from PIL import Image
 
-from yoto_engine.data.images import encode_png
-from yoto_engine.parameters import PARAMETERS, unpack
-from yoto_engine.ports import COLUMNS, UNSEEN, Array, decoder
-from yoto_engine.runtimes import WEIGHTS, Function, graph_file
-from yoto_spec.models import Bundle
+from yoto_engine.formats.images import encode_png
+from yoto_engine.formats.onnx_sessions import WEIGHTS, Function, graph_file
+from yoto_engine.formats.ports import COLUMNS, UNSEEN, Array, decoder
+from yoto_engine.formats.tensor_files import PARAMETERS, unpack
+from yoto_spec.model.manifest import Bundle
 
 Json = dict[str, Any]
 
 
 def on_torch(bundle: Bundle, operation: str) -> Function:
-    from yoto_engine.bundle import restore  # a peer on ONNX Runtime need not load torch
-    from yoto_engine.operation_module import OperationModule
+    from yoto_engine.export.bundle import restore  # a peer on ONNX Runtime need not load torch
+    from yoto_engine.export.operation_module import OperationModule
 
     return OperationModule(restore(bundle), operation).on_arrays
 

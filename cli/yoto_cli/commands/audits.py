@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Option
 
-from yoto_cli.connection import connect
-from yoto_cli.documents import load_yaml
-from yoto_cli.options import Home, Json, ModelRef, Url
-from yoto_cli.terminal import moment, pairs, progress_bar, remark, say, show_json, show_table
-from yoto_client.http import Client
-from yoto_spec.audits import Audit, AuditPoint, AuditSpec
+from yoto_cli.output.terminal import moment, pairs, progress_bar, remark, say, show_json, show_table
+from yoto_cli.parsing.documents import load_yaml
+from yoto_cli.parsing.options import Home, Json, ModelRef, Url
+from yoto_cli.stack.connection import connect
+from yoto_client.http.client import Client
 from yoto_spec.errors import TrainingFailed
+from yoto_spec.model.audits import Audit, AuditPoint, AuditSpec
 from yoto_spec.schema import parse
 
 _POLL_SECONDS = 0.5

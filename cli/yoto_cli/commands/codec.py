@@ -6,14 +6,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from yoto_cli.connection import connect
-from yoto_cli.flags import read_goal, read_weights
-from yoto_cli.options import Goal, Home, ModelRef, Preset, Url, Weights
-from yoto_cli.outputs import replacing, unused
-from yoto_cli.terminal import pairs, say
+from yoto_cli.output.files import replacing, unused
+from yoto_cli.output.terminal import pairs, say
+from yoto_cli.parsing.flags import read_goal, read_weights
+from yoto_cli.parsing.options import Goal, Home, ModelRef, Preset, Url, Weights
+from yoto_cli.stack.connection import connect
+from yoto_spec.api.inference import DECOMPRESS, PredictReply
 from yoto_spec.compressed import SUFFIX
 from yoto_spec.errors import InvalidInput
-from yoto_spec.inference import DECOMPRESS, PredictReply
 
 Source = Annotated[Path, Argument(metavar="FILE", exists=True, dir_okay=False)]
 

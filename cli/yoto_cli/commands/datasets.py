@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from yoto_cli.connection import connect
-from yoto_cli.flags import read_options
-from yoto_cli.options import Home, Json, Read, Url, group
-from yoto_cli.terminal import moment, remark, say, show_json, show_records, show_table
-from yoto_client.http import Client
+from yoto_cli.output.terminal import moment, remark, say, show_json, show_records, show_table
+from yoto_cli.parsing.flags import read_options
+from yoto_cli.parsing.options import Home, Json, Read, Url, group
+from yoto_cli.stack.connection import connect
+from yoto_client.http.client import Client
 from yoto_spec.datasets import Dataset, ReadOptions
 
 DatasetName = Annotated[str, Argument(metavar="DATASET", help="A dataset's name or id.")]

@@ -9,9 +9,9 @@ import httpx
 from typer import Argument
 
 from yoto_cli.commands.servers import settings_from
-from yoto_cli.connection import from_here
-from yoto_cli.outputs import replacing
-from yoto_cli.terminal import say
+from yoto_cli.output.files import replacing
+from yoto_cli.output.terminal import say
+from yoto_cli.stack.connection import from_here
 from yoto_spec.errors import Unavailable
 
 # Prometheus reads the predict token as a member of our group.
@@ -33,7 +33,7 @@ def health(part: Annotated[Literal["api", "serve", "worker"], Argument(help="The
     """Exit with 0 if a part that runs here, with the same YOTO_* variables, is ready."""
     settings = settings_from()
     if part == "worker":
-        from yoto_store.jobs import JobStore
+        from yoto_store.jobs.store import JobStore
 
         if all(worker.host != socket.gethostname() for worker in JobStore.open(settings).workers()):
             raise Unavailable("no worker on this host is alive; see its log")

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from yoto_cli.connection import connect
-from yoto_cli.options import Home, JobFile, Json, Read, Url, group
-from yoto_cli.terminal import moment, remark, say, show_json, show_records
-from yoto_cli.watching import follow, published
-from yoto_client.http import Client
-from yoto_spec.runs import Job, Status
+from yoto_cli.output.terminal import moment, remark, say, show_json, show_records
+from yoto_cli.output.watching import follow, published
+from yoto_cli.parsing.options import Home, JobFile, Json, Read, Url, group
+from yoto_cli.stack.connection import connect
+from yoto_client.http.client import Client
+from yoto_spec.job.status import Job, Status
 
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
 
@@ -26,8 +26,8 @@ def submit(
 ) -> None:
     """Send a job to the server and follow it. Datasets and parameters that are paths are uploaded first."""
     from yoto_cli.commands.datasets import uploader
-    from yoto_cli.documents import read_job, with_uploads
-    from yoto_cli.flags import read_options
+    from yoto_cli.parsing.documents import read_job, with_uploads
+    from yoto_cli.parsing.flags import read_options
 
     spec, options = read_job(job_file), read_options(read)
     with connect(url, home, needs_queue=True) as client:

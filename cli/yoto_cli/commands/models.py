@@ -6,16 +6,16 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from yoto_cli.commands import assessment, audits
-from yoto_cli.connection import connect
-from yoto_cli.flags import read_goal, read_weights
-from yoto_cli.fronts import distinct_metrics
-from yoto_cli.options import Goal, Home, Json, ModelRef, Url, Weights, group
-from yoto_cli.terminal import moment, pairs, say, show_json, show_records
+from yoto_cli.commands import audits, evaluations
+from yoto_cli.output.fronts import distinct_metrics
+from yoto_cli.output.terminal import moment, pairs, say, show_json, show_records
+from yoto_cli.parsing.flags import read_goal, read_weights
+from yoto_cli.parsing.options import Goal, Home, Json, ModelRef, Url, Weights, group
+from yoto_cli.stack.connection import connect
+from yoto_spec.api.inference import PortInfo
 from yoto_spec.errors import Forbidden, InvalidInput
-from yoto_spec.inference import PortInfo
+from yoto_spec.model.state import Change, ModelSummary, Preset
 from yoto_spec.names import LATEST, LIVE, Ref
-from yoto_spec.registry import Change, ModelSummary, Preset
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A model's name.")]
 Force = Annotated[bool, Option("--force", help="Move the alias even if that would break its callers.")]
@@ -144,10 +144,10 @@ def delete(
 
 
 for command in (
-    assessment.front,
-    assessment.evaluate,
-    assessment.compare,
-    assessment.tune,
+    evaluations.front,
+    evaluations.evaluate,
+    evaluations.compare,
+    evaluations.tune,
     audits.audit,
     audits.audits,
 ):

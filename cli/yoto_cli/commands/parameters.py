@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument
 
-from yoto_cli.connection import connect
-from yoto_cli.options import Home, Json, Url, group
-from yoto_cli.terminal import moment, say, show_records
-from yoto_spec.management import Parameters
+from yoto_cli.output.terminal import moment, say, show_records
+from yoto_cli.parsing.options import Home, Json, Url, group
+from yoto_cli.stack.connection import connect
+from yoto_spec.api.management import Parameters
 
 
 def list_parameters(url: Url = None, home: Home = None, json: Json = False) -> None:

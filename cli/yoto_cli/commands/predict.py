@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from yoto_cli.connection import connect
-from yoto_cli.flags import read_goal, read_options, read_weight_grid
-from yoto_cli.options import Goal, Home, ModelRef, Operation, Preset, Read, Url
+from yoto_cli.parsing.flags import read_goal, read_options, read_weight_grid
+from yoto_cli.parsing.options import Goal, Home, ModelRef, Operation, Preset, Read, Url
+from yoto_cli.stack.connection import connect
 
 
 def predict(
@@ -28,7 +28,7 @@ def predict(
     home: Home = None,
 ) -> None:
     """Score a whole file at one λ or several. Its columns are copied, and the outputs follow them."""
-    from yoto_cli.scoring import Choice, Scorer
+    from yoto_cli.predict.scoring import Choice, Scorer
 
     choice = Choice(read_weight_grid(weight), read_goal(goal), preset)
     with connect(url, home) as client:

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from yoto_cli.options import Home
-from yoto_cli.terminal import say
+from yoto_cli.output.terminal import say
+from yoto_cli.parsing.options import Home
 
 if TYPE_CHECKING:
-    from yoto_service.settings import ServiceSettings
+    from yoto_service.base.settings import ServiceSettings
 
 Host = Annotated[str | None, Option(help="The address to listen on. Any but loopback needs tokens.")]
 HttpPort = Annotated[int | None, Option(help="8000 by default; 0 takes any free port.")]
@@ -25,7 +25,7 @@ def demo() -> None:
 
 def up(home: Home = None, host: Host = None, http_port: HttpPort = None, grpc_port: GrpcPort = None) -> None:
     """Run Redis, the API, a worker and inference, until Ctrl-C."""
-    from yoto_cli.stack import running
+    from yoto_cli.stack.local import running
 
     settings = settings_from(home=home, host=host, http_port=http_port, grpc_port=grpc_port)
     with suppress(KeyboardInterrupt), running(settings) as stack:
@@ -40,7 +40,7 @@ def up(home: Home = None, host: Host = None, http_port: HttpPort = None, grpc_po
 
 def api(home: Home = None, host: Host = None, http_port: HttpPort = None) -> None:
     """Run the HTTP API."""
-    from yoto_service.api.app import run_api
+    from yoto_service.http.app import run_api
 
     run_api(settings_from(home=home, host=host, http_port=http_port))
 
@@ -67,6 +67,6 @@ def serve(
 
 def settings_from(**flags: Any) -> "ServiceSettings":
     """The `YOTO_*` variables, overridden by the flags that were given."""
-    from yoto_service.settings import ServiceSettings
+    from yoto_service.base.settings import ServiceSettings
 
     return ServiceSettings(**{name: value for name, value in flags.items() if value is not None})

@@ -1,11 +1,11 @@
 """`yoto train`."""
 
 from yoto_cli.commands.servers import settings_from
-from yoto_cli.documents import read_job
-from yoto_cli.flags import read_options
-from yoto_cli.options import Home, JobFile, Read
-from yoto_cli.terminal import say
-from yoto_cli.watching import published
+from yoto_cli.output.terminal import say
+from yoto_cli.output.watching import published
+from yoto_cli.parsing.documents import read_job
+from yoto_cli.parsing.flags import read_options
+from yoto_cli.parsing.options import Home, JobFile, Read
 
 
 def train(job_file: JobFile, home: Home = None, read: Read = None) -> None:

@@ -12,7 +12,7 @@ from yoto_engine.optim.ftrl import FTRL
 from yoto_engine.optim.newton import NewtonCG
 from yoto_engine.optim.rule import Rule
 from yoto_spec.errors import InvalidInput, quote, suggest
-from yoto_spec.optimizers import OptimizerConfig
+from yoto_spec.job.optimizers import OptimizerConfig
 
 RULES = {rule.config: rule for rule in (SGD, Momentum, Nesterov, AdaGrad, RMSProp, Adam, FTRL, NewtonCG)}
 

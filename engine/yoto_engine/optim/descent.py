@@ -8,7 +8,7 @@ import torch
 from yoto_engine.optim.memory import Memory, Step
 from yoto_engine.optim.rule import Rule
 from yoto_engine.optim.vectors import add_, shrink_
-from yoto_spec import optimizers as configs
+from yoto_spec.job import optimizers as configs
 
 # An adaptive rule moves a weight by about η at most, so a pull of 2η always wins. A stronger one would only
 # wipe out, in one step, weights that have had no gradient yet, as behind a layer that starts at zero.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from yoto_engine.optim.memory import Memory, Step
 from yoto_engine.optim.rule import Rule
-from yoto_spec.optimizers import FTRLConfig
+from yoto_spec.job.optimizers import FTRLConfig
 
 
 class FTRL(Rule):

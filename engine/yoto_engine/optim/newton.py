@@ -8,7 +8,7 @@ from torch import Tensor
 
 from yoto_engine.optim.memory import Memory
 from yoto_engine.optim.rule import Rule
-from yoto_spec.optimizers import NewtonCGConfig
+from yoto_spec.job.optimizers import NewtonCGConfig
 
 _DAMPING_LIMITS = (1e-12, 1e12)
 

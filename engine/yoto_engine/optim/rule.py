@@ -16,7 +16,7 @@ from torch.optim.optimizer import (
 
 from yoto_engine.optim.memory import Memory, Step
 from yoto_spec.errors import InvalidInput
-from yoto_spec.optimizers import BaseOptimizer
+from yoto_spec.job.optimizers import BaseOptimizer
 from yoto_spec.schema import parse
 
 _GLOBAL_HOOKS = (_global_optimizer_pre_hooks, _global_optimizer_post_hooks)

@@ -4,18 +4,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus  # ONNX's form of logsigmoid loses digits
 
-from yoto_engine.convolutions import Downward, Upward, picture_shape, pyramid, to_unit
-from yoto_engine.data.images import Shape
-from yoto_engine.film import Code, Conditioner, Modulated
-from yoto_engine.ports import Array
-from yoto_engine.rows import Rows
-from yoto_engine.sampling import Weights
-from yoto_engine.statistics import Scores, mean
-from yoto_engine.tasks.task import Batch, Defaults, Task
-from yoto_spec.models import Operation, Port
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.formats.images import Shape
+from yoto_engine.formats.ports import Array
+from yoto_engine.nn.convolutions import Downward, Upward, picture_shape, pyramid, to_unit
+from yoto_engine.nn.film import Code, Conditioner, Modulated
+from yoto_engine.nn.weights import Weights
+from yoto_engine.task.metrics import Scores, mean
+from yoto_engine.task.protocol import Batch, Defaults, Task
+from yoto_spec.job.tasks import VaeConfig
+from yoto_spec.job.weights import WeightSpace
+from yoto_spec.model.manifest import Operation, Port
 from yoto_spec.schema import Record
-from yoto_spec.tasks import VaeConfig
-from yoto_spec.weights import WeightSpace
 
 # The reconstruction term is the negative log-likelihood under Gaussian pixel noise of 0.1: 1 / (2 · 0.1²).
 _PRECISION = 50.0

@@ -4,9 +4,9 @@ import time
 
 import torch
 
-from yoto_engine.replay import Replayed
+from yoto_engine.nn.cuda_graphs import Replayed
 from yoto_engine.training.step import Step
-from yoto_spec.progress import Host, Note
+from yoto_spec.job.progress import Host, Note
 
 #: Compiling takes up to half of this, and saves nearly half of each step.
 WORTH_COMPILING_SECONDS = 120.0

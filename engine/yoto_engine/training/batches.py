@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yoto_engine.tasks.task import Batch, count_rows
+from yoto_engine.task.protocol import Batch, count_rows
 
 # The rest of a GPU's free memory is left for the network.
 _SHARE_FOR_DATA = 0.5

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 
-from yoto_spec.limits import MIB
+from yoto_spec.config.limits import MIB
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

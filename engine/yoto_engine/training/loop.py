@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from yoto_engine.schedules import Schedule
-from yoto_engine.tasks.task import Batch, Task, count_rows
+from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_engine.training.acceleration import Accelerated
 from yoto_engine.training.batches import Batches
 from yoto_engine.training.checkpoint import Checkpoint, Place, random_state, set_random_state
@@ -21,7 +21,7 @@ from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.step import Step
 from yoto_engine.training.validation import Validation
 from yoto_spec.errors import TrainingFailed
-from yoto_spec.progress import Host, Interrupted, Note, Progress, Validated
+from yoto_spec.job.progress import Host, Interrupted, Note, Progress, Validated
 
 _CHECKPOINT_SECONDS = 15.0
 # A large model is saved less often, so that saving takes at most about this share of the time.

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from yoto_engine.sampling import Sampler, Weights
-from yoto_engine.tasks.task import Batch, Task
+from yoto_engine.nn.weights import Sampler, Weights
+from yoto_engine.task.protocol import Batch, Task
 from yoto_engine.training.batches import Batches
 from yoto_engine.training.plan import Plan
 

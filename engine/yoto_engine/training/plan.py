@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from yoto_engine.sampling import OVERSHOOT
-from yoto_engine.tasks.task import Defaults
-from yoto_spec.jobs import EarlyStopping, Training
-from yoto_spec.optimizers import AdamConfig, OptimizerConfig
-from yoto_spec.schedules import ConstantConfig, CosineConfig, ScheduleConfig
+from yoto_engine.nn.weights import OVERSHOOT
+from yoto_engine.task.protocol import Defaults
+from yoto_spec.job.optimizers import AdamConfig, OptimizerConfig
+from yoto_spec.job.schedules import ConstantConfig, CosineConfig, ScheduleConfig
+from yoto_spec.job.spec import EarlyStopping, Training
 
 _WARMUP_SHARE = 0.05
 # Without a warm-up of some steps, a trial would fail at rates that a whole run thrives on.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from yoto_spec.errors import TrainingFailed
-from yoto_spec.jobs import Pruning
+from yoto_spec.job.spec import Pruning
 
 _ROUNDS = 20
 # The share of the fine-tuning over which the zeros arrive; the rest only recovers from them.

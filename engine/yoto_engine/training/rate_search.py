@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from yoto_engine.scoring import same_noise
-from yoto_engine.tasks.task import Batch, Task
-from yoto_engine.training.hosts import Unattended
+from yoto_engine.evaluation.scoring import same_noise
+from yoto_engine.task.protocol import Batch, Task
+from yoto_engine.training.callbacks import Unattended
 from yoto_engine.training.loop import Diverged, Loop
 from yoto_engine.training.plan import Plan
 from yoto_engine.training.validation import Validation
 from yoto_spec.errors import TrainingFailed
-from yoto_spec.progress import Host, Progress, RateSearch, Trial
+from yoto_spec.job.progress import Host, Progress, RateSearch, Trial
 
 _FACTOR = 3.0
 _TRIALS = 4

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from yoto_engine.sampling import Weights
-from yoto_engine.scoring import chunks
-from yoto_engine.tasks.task import Batch, Task, count_rows
+from yoto_engine.evaluation.scoring import chunks
+from yoto_engine.nn.weights import Weights
+from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_engine.training.batches import place
 from yoto_engine.training.checkpoint import Checkpoint
 from yoto_engine.training.loop import Diverged, Loop
@@ -17,8 +17,8 @@ from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.rate_search import search_rate
 from yoto_engine.training.validation import Validation
 from yoto_spec.errors import InvalidInput
-from yoto_spec.jobs import Training
-from yoto_spec.progress import Host, Note, Started
+from yoto_spec.job.progress import Host, Note, Started
+from yoto_spec.job.spec import Training
 
 
 def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, host: Host) -> float:

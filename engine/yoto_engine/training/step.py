@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from yoto_engine.evaluation.scoring import same_noise
+from yoto_engine.nn.weights import Sampler, Weights
 from yoto_engine.optim import build
-from yoto_engine.sampling import Sampler, Weights
-from yoto_engine.scoring import same_noise
-from yoto_engine.tasks.task import Batch, Task, count_rows
+from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_engine.training.balancing import Balancer
 from yoto_engine.training.plan import Plan
 from yoto_engine.training.pruning import Pruner

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yoto_engine.sampling import survey
-from yoto_engine.scoring import score
-from yoto_engine.tasks.task import Batch, Task, count_rows
+from yoto_engine.evaluation.scoring import score
+from yoto_engine.nn.weights import survey
+from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_spec.errors import InvalidInput
 
 _VALIDATION_POINTS = 5

@@ -9,12 +9,12 @@ import numpy as np
 from pydantic import JsonValue
 
 from yoto.v1.tensors import Values
-from yoto_engine.ports import decoder
+from yoto_engine.formats.ports import decoder
+from yoto_service.inference.service import Core
+from yoto_service.inference.versions import LoadedVersion, Query
 from yoto_service.oip.tensors import BYTES, datatype_of
-from yoto_service.serving.core import Core
-from yoto_service.serving.versions import LoadedVersion, Query
 from yoto_spec.errors import InvalidInput, quote, suggest
-from yoto_spec.models import Port
+from yoto_spec.model.manifest import Port
 
 Parameter = bool | int | float | str
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yoto_engine.data.images import Pixels, middle
-from yoto_engine.rows import Rows
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.formats.images import Pixels, middle
 from yoto_engine.tasks.codec.tiles import CELL
 
 _LONGEST_SIDE = 1024

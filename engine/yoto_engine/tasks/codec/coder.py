@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from yoto_engine.data.images import Pixels, to_bytes
-from yoto_engine.parameters import PARAMETERS, unpack
-from yoto_engine.ports import Array
-from yoto_engine.runtimes import WEIGHTS, Function
+from yoto_engine.formats.images import Pixels, to_bytes
+from yoto_engine.formats.onnx_sessions import WEIGHTS, Function
+from yoto_engine.formats.ports import Array
+from yoto_engine.formats.tensor_files import PARAMETERS, unpack
 from yoto_engine.tasks.codec.entropy import DEAD_ZONE, Reader, Tables, Writer
 from yoto_engine.tasks.codec.integers import IntegerPrior, whole_kernels
 from yoto_engine.tasks.codec.tiles import CELL, count_cells, tiles
 from yoto_spec.compressed import TOP_LEVEL, Compressed
 from yoto_spec.errors import InvalidInput
-from yoto_spec.models import Bundle
+from yoto_spec.model.manifest import Bundle
 
 
 class Coder:

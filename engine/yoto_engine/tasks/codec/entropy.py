@@ -3,7 +3,7 @@
 import constriction
 import numpy as np
 
-from yoto_engine.ports import Array
+from yoto_engine.formats.ports import Array
 from yoto_spec.compressed import Damaged
 
 #: The log-scale of each table's logistic distribution.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from yoto_engine.film import Conditioner, Film, Modulated
+from yoto_engine.nn.film import Conditioner, Film, Modulated
 from yoto_engine.tasks.codec.entropy import LOG_SCALES, PRECISION
 from yoto_engine.tasks.codec.integers import FRACTION, KNOTS
 from yoto_engine.tasks.codec.transforms import Residual, Setting

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from yoto_engine.ports import Array
+from yoto_engine.formats.ports import Array
 from yoto_engine.tasks.codec.entropy import LOG_SCALES
 from yoto_spec.compressed import TOP_LEVEL
 

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import torch
 
-from yoto_engine.data.images import encode_png
-from yoto_engine.ports import COLUMNS, blaming
-from yoto_engine.predictor import Call, Outputs
-from yoto_engine.runtimes import WEIGHTS
-from yoto_engine.sampling import Weights
+from yoto_engine.formats.calls import Call, Outputs
+from yoto_engine.formats.images import encode_png
+from yoto_engine.formats.onnx_sessions import WEIGHTS
+from yoto_engine.formats.ports import COLUMNS, blaming
+from yoto_engine.nn.weights import Weights
 from yoto_engine.tasks.codec.coder import Coder
 from yoto_engine.tasks.codec.targets import of_quality, of_size
 from yoto_engine.tasks.codec.tiles import CELL, count_cells
 from yoto_spec.compressed import TOP_LEVEL, Compressed
+from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput
-from yoto_spec.limits import Limits
-from yoto_spec.models import Operation, Port
-from yoto_spec.weights import Resolved
+from yoto_spec.job.weights import Resolved
+from yoto_spec.model.manifest import Operation, Port
 
 _IMAGE = Port(name="image", type="image", shape=(0, 0, 0))
 _DATA = Port(name="data", type="bytes")

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from yoto_engine.data.images import Pixels
+from yoto_engine.formats.images import Pixels
 from yoto_engine.tasks.codec.coder import Coder
 from yoto_spec.compressed import TOP_LEVEL, Compressed
 from yoto_spec.errors import InvalidInput

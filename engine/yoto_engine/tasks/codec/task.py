@@ -7,14 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
-from yoto_engine.convolutions import to_unit
-from yoto_engine.film import Conditioner
-from yoto_engine.ports import Array
-from yoto_engine.predictor import Procedure
-from yoto_engine.rows import Rows
-from yoto_engine.runtimes import Function
-from yoto_engine.sampling import Weights
-from yoto_engine.statistics import Scores, mean
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.formats.calls import Procedure
+from yoto_engine.formats.onnx_sessions import Function
+from yoto_engine.formats.ports import Array
+from yoto_engine.nn.convolutions import to_unit
+from yoto_engine.nn.film import Conditioner
+from yoto_engine.nn.weights import Weights
+from yoto_engine.task.metrics import Scores, mean
+from yoto_engine.task.procedural import ProceduralTask
+from yoto_engine.task.protocol import Batch, Defaults
 from yoto_engine.tasks.codec.canvases import canvas_size, canvases, random_crops
 from yoto_engine.tasks.codec.coder import Coder
 from yoto_engine.tasks.codec.entropy import DEAD_ZONE, logistic_tables
@@ -23,13 +25,11 @@ from yoto_engine.tasks.codec.integers import KNOTS
 from yoto_engine.tasks.codec.operations import OPERATIONS, compress, decompress
 from yoto_engine.tasks.codec.tiles import CELL
 from yoto_engine.tasks.codec.transforms import BLOCK, Setting, Transforms
-from yoto_engine.tasks.procedural import ProceduralTask
-from yoto_engine.tasks.task import Batch, Defaults
-from yoto_spec.limits import Limits
-from yoto_spec.models import Bundle, Operation, Port
+from yoto_spec.config.limits import Limits
+from yoto_spec.job.tasks import CodecConfig
+from yoto_spec.job.weights import WeightSpace
+from yoto_spec.model.manifest import Bundle, Operation, Port
 from yoto_spec.schema import Record
-from yoto_spec.tasks import CodecConfig
-from yoto_spec.weights import WeightSpace
 
 
 class CodecBlueprint(Record):

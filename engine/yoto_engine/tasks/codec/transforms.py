@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from yoto_engine.film import Code, Conditioner, Modulated
-from yoto_engine.sampling import Weights
+from yoto_engine.nn.film import Code, Conditioner, Modulated
+from yoto_engine.nn.weights import Weights
 
 #: The side of the square of pixels that one vector of latents stands for.
 BLOCK = 16

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import batch_norm, conv2d, max_pool2d
 
 from yoto_spec.errors import Unreadable
-from yoto_spec.tasks.style import FeatureNetwork
+from yoto_spec.job.tasks.style import FeatureNetwork
 
 Tensors = Mapping[str, Tensor]
 

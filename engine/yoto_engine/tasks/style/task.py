@@ -6,20 +6,20 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from yoto_engine.convolutions import to_unit
-from yoto_engine.data.table import Table
-from yoto_engine.film import Conditioner
-from yoto_engine.ports import Array
-from yoto_engine.rows import Rows
-from yoto_engine.sampling import Weights
-from yoto_engine.tasks.style.critic import Critic
-from yoto_engine.tasks.style.painter import Painter
-from yoto_engine.tasks.task import Batch, Defaults, Task
-from yoto_spec.models import Operation, Port
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.dataset.table import Table
+from yoto_engine.formats.ports import Array
+from yoto_engine.nn.convolutions import to_unit
+from yoto_engine.nn.film import Conditioner
+from yoto_engine.nn.weights import Weights
+from yoto_engine.task.protocol import Batch, Defaults, Task
+from yoto_engine.tasks.style.perceptual_loss import Critic
+from yoto_engine.tasks.style.transform_net import Painter
+from yoto_spec.job.tasks.config import picture_column
+from yoto_spec.job.tasks.style import FeatureNetwork, StyleConfig
+from yoto_spec.job.weights import WeightSpace
+from yoto_spec.model.manifest import Operation, Port
 from yoto_spec.schema import Record
-from yoto_spec.tasks.config import picture_column
-from yoto_spec.tasks.style import FeatureNetwork, StyleConfig
-from yoto_spec.weights import WeightSpace
 
 # A painting more than this many times as long as it is wide is cropped.
 _LONGEST_ASPECT = 4

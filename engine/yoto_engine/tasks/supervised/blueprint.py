@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yoto_engine.convolutions import picture_shape
-from yoto_engine.ports import Array
-from yoto_engine.rows import Rows
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.formats.ports import Array
+from yoto_engine.nn.convolutions import picture_shape
 from yoto_engine.tasks.supervised.knots import calendar, choose_knots
 from yoto_engine.tasks.supervised.targets import ClassTarget, NumberTarget, describe_target
 from yoto_spec.datasets import Column, Label, label_key
 from yoto_spec.errors import InvalidInput, quote
-from yoto_spec.models import Port
+from yoto_spec.job.tasks.supervised import SupervisedConfig, usable
+from yoto_spec.model.manifest import Port
 from yoto_spec.schema import Record
-from yoto_spec.tasks.supervised import SupervisedConfig, usable
 
 _FEWEST_ROWS_PER_LABEL = 5
 # What a head's outputs are relative to.

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from yoto_engine.ports import UNSEEN, Array
-from yoto_engine.rows import Rows
-from yoto_engine.sampling import Weights
-from yoto_engine.statistics import Statistic, gap, mean, share
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.formats.ports import UNSEEN, Array
+from yoto_engine.nn.weights import Weights
+from yoto_engine.task.metrics import Statistic, gap, mean, share
+from yoto_engine.task.protocol import Batch
 from yoto_engine.tasks.supervised.targets import ClassTarget
-from yoto_engine.tasks.task import Batch
 from yoto_spec.errors import InvalidInput, quote, suggest
-from yoto_spec.models import Port
-from yoto_spec.objectives import Gap, OnClasses
+from yoto_spec.job.objectives import Gap, OnClasses
+from yoto_spec.model.manifest import Port
 
 #: A gap exists only over many rows, so this many share each λ.
 ROWS_PER_GAP = 512

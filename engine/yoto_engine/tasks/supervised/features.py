@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from yoto_engine.ports import Array
+from yoto_engine.formats.ports import Array
+from yoto_engine.task.protocol import Batch
 from yoto_engine.tasks.supervised.knots import calendar
-from yoto_engine.tasks.task import Batch
-from yoto_spec.models import Port
+from yoto_spec.model.manifest import Port
 
 _SIZE = 8
 # Hiding this share of the cells in training teaches the rows that blanks and unseen labels will use.

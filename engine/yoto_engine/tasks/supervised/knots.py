@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yoto_engine.ports import Array
+from yoto_engine.formats.ports import Array
 
 _MOST_EXACT = 256
 _ROWS_PER_EXACT_KNOT = 20

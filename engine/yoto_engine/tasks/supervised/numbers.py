@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from yoto_engine.rows import Rows
-from yoto_engine.sampling import Weights
-from yoto_engine.statistics import Statistic, mean, share
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.nn.weights import Weights
+from yoto_engine.task.metrics import Statistic, mean, share
+from yoto_engine.task.protocol import Batch
 from yoto_engine.tasks.supervised.targets import NumberTarget
-from yoto_engine.tasks.task import Batch
-from yoto_spec.models import Port
-from yoto_spec.objectives import OnNumber, Quantile
+from yoto_spec.job.objectives import OnNumber, Quantile
+from yoto_spec.model.manifest import Port
 
 # The quantile curve bends at these distances from the median, in logit(q), and then runs straight on.
 _BENDS = (0.0, 0.75, 1.5, 2.25, 3.0, 4.0, 5.0, 14.0)

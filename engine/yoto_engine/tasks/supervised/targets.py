@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from yoto_engine.ports import Array
-from yoto_engine.rows import Rows
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.formats.ports import Array
 from yoto_spec.datasets import Label, label_key
 from yoto_spec.errors import InvalidInput, quote
-from yoto_spec.objectives import Gap, OnClasses, OnNumber, find_label
+from yoto_spec.job.objectives import Gap, OnClasses, OnNumber, find_label
+from yoto_spec.job.tasks.config import MOST_CLASSES
 from yoto_spec.schema import Record
-from yoto_spec.tasks.config import MOST_CLASSES
 
 
 class NumberTarget(Record):

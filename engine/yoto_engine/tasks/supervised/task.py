@@ -6,23 +6,23 @@ from collections.abc import Iterable, Iterator, Mapping
 import torch
 from torch import Tensor, nn
 
-from yoto_engine.convolutions import Downward, pyramid, to_unit
-from yoto_engine.film import Conditioner, Modulated
-from yoto_engine.ports import COLUMNS, is_column
-from yoto_engine.rows import Rows
-from yoto_engine.sampling import Weights
-from yoto_engine.statistics import Scores, Statistic, mean
+from yoto_engine.dataset.rows import Rows
+from yoto_engine.formats.ports import COLUMNS, is_column
+from yoto_engine.nn.convolutions import Downward, pyramid, to_unit
+from yoto_engine.nn.film import Conditioner, Modulated
+from yoto_engine.nn.weights import Weights
+from yoto_engine.task.metrics import Scores, Statistic, mean
+from yoto_engine.task.protocol import Batch, Defaults, Task, count_rows
 from yoto_engine.tasks.supervised.blueprint import Blueprint, row_weights
 from yoto_engine.tasks.supervised.classes import ROWS_PER_GAP, ClassHead
 from yoto_engine.tasks.supervised.features import Features
 from yoto_engine.tasks.supervised.numbers import NumberHead
 from yoto_engine.tasks.supervised.targets import ClassTarget
 from yoto_engine.tasks.supervised.trunk import Trunk, count_parameters
-from yoto_engine.tasks.task import Batch, Defaults, Task, count_rows
-from yoto_spec.models import Operation
-from yoto_spec.objectives import L2, OnClasses, OnNumber, Size
-from yoto_spec.tasks import SupervisedConfig
-from yoto_spec.weights import WeightSpace
+from yoto_spec.job.objectives import L2, OnClasses, OnNumber, Size
+from yoto_spec.job.tasks import SupervisedConfig
+from yoto_spec.job.weights import WeightSpace
+from yoto_spec.model.manifest import Operation
 
 Head = NumberHead | ClassHead
 

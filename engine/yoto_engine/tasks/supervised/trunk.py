@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from yoto_engine.film import Code, Conditioner, Modulated
+from yoto_engine.nn.film import Code, Conditioner, Modulated
 from yoto_engine.tasks.supervised.gates import Gates
 
 

@@ -1,0 +1,102 @@
+"""Fronts as a table and as a plot."""
+
+import html
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from yoto_cli.output.files import replacing
+from yoto_cli.output.terminal import plain, remark, say, show_table
+from yoto_spec.errors import InvalidInput, quote, suggest
+from yoto_spec.model.fronts import INTERVAL, Front, Measurement, Point
+
+
+def show_front(front: Front, title: str) -> None:
+    volume = "" if front.hypervolume is None else f", hypervolume {front.hypervolume:.3f}"
+    say(f"{title}: {front.rows:,} held-out rows{volume}")
+    ranged, metrics = _ranged(front), _metrics(front)
+    show_table(
+        [
+            {f"λ {term}": point.weights[term] for term in ranged}
+            | {f"loss {term}": loss for term, loss in point.losses.items()}
+            | {name: with_margin(point.metrics[name]) for name in metrics if name in point.metrics}
+            | {"dominated": "yes" if point.dominated else None}
+            for point in front.points
+        ],
+        leading=len(ranged) or 1,
+    )
+    if front.single_point and ranged:
+        say("This front is practically one point: no loss or metric moves by more than its noise.")
+
+
+def with_margin(measured: Measurement) -> str:
+    """A value, and half the width of its interval."""
+    low, high = measured.interval
+    if not 1e-9 < (margin := (high - low) / 2) < 1e9:
+        return plain(measured.value)
+    decimals = max(1 - math.floor(math.log10(margin * 3)), 0)
+    return f"{measured.value:.{decimals}f} ±{margin:.{decimals}f}"
+
+
+def plot_fronts(fronts: Mapping[str, Front], path: Path, x: str | None, y: str | None) -> None:
+    """Write a page that works offline. By default it sets a ranged term's loss against another term's."""
+    from plotly import graph_objects
+
+    first = next(iter(fronts.values()))
+    terms = list(dict.fromkeys([*_ranged(first), *first.points[0].losses, *_metrics(first)]))
+    x = x or terms[0]
+    y = y or next((name for name in terms if name != x), x)
+    known = [name for point in first.points for name in (*point.metrics, *point.losses)]
+    for flag, name in (("--x", x), ("--y", y)):
+        if name not in known:
+            raise InvalidInput(f"{flag}: no metric or term is called {quote(name)}; {suggest(name, terms)}")
+
+    figure = graph_objects.Figure()
+    for label, front in fronts.items():
+        points = [point for point in front.points if {x, y} <= {*point.metrics, *point.losses}]
+        figure.add_scatter(
+            name=html.escape(label, quote=False),
+            mode="lines+markers" if len(_ranged(front)) == 1 else "markers",
+            marker_symbol=["circle-open" if point.dominated else "circle" for point in points],
+            hovertext=[
+                ", ".join(f"{term}={weight:g}" for term, weight in point.weights.items()) for point in points
+            ],
+            **_axis("x", x, points),
+            **_axis("y", y, points),
+        )
+    figure.update_layout(
+        title=f"What each λ achieves ({INTERVAL:.0%} intervals on metrics; hollow points are dominated)",
+        xaxis_title=html.escape(x, quote=False),
+        yaxis_title=html.escape(y, quote=False),
+        showlegend=True,
+        template="plotly_white",
+    )
+    with replacing(path, ".html") as draft:
+        figure.write_html(draft, include_plotlyjs=True)
+    remark(f"wrote {path}")
+
+
+def _axis(axis: str, name: str, points: list[Point]) -> dict[str, object]:
+    if not all(name in point.metrics for point in points):
+        return {axis: [point.losses[name] for point in points]}
+    measured = [point.metrics[name] for point in points]
+    above = [each.interval[1] - each.value for each in measured]
+    below = [each.value - each.interval[0] for each in measured]
+    errors = {"array": above, "arrayminus": below, "thickness": 0.6, "width": 0}
+    return {axis: [each.value for each in measured], f"error_{axis}": errors}
+
+
+def _ranged(front: Front) -> list[str]:
+    return [
+        term for term in front.points[0].weights if len({point.weights[term] for point in front.points}) > 1
+    ]
+
+
+def _metrics(front: Front) -> list[str]:
+    return distinct_metrics([name for point in front.points for name in point.metrics])
+
+
+def distinct_metrics(names: list[str]) -> list[str]:
+    """Each metric once: `<column>.recall` is left out where `recall` says the same."""
+    known = dict.fromkeys(names)
+    return [name for name in known if not any(name.endswith(f".{other}") for other in known)]

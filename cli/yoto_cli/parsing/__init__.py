@@ -1,0 +1,1 @@
+"""Flags, options and YAML files as typed values."""

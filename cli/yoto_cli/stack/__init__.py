@@ -1,0 +1,1 @@
+"""The local stack, and how a command reaches a running one."""

@@ -1,0 +1,172 @@
+"""The client of the HTTP API."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from yoto_client.http.jobs import JobCalls
+from yoto_client.http.session import PATIENT, route
+from yoto_spec.api.inference import ModelInfo, PredictReply, ResolveReply, SweepReply
+from yoto_spec.api.management import Comparison, Evaluation
+from yoto_spec.job.weights import Given
+from yoto_spec.model.audits import Audit, AuditSpec
+from yoto_spec.model.fronts import Front
+from yoto_spec.model.goals import Goal, Resolution
+from yoto_spec.model.state import Alias, Change, ModelSummary, Preset, Version
+from yoto_spec.names import LIVE
+from yoto_spec.schema import Page
+
+AnyGoal = Goal | Mapping[str, object]
+
+
+class Client(JobCalls):
+    """Every HTTP call. A refusal is raised as the `yoto_spec.errors` class that the server raised.
+
+    A `ref` is `name`, `name@3`, `name@latest` or `name@<alias>`.
+    """
+
+    def predict(
+        self,
+        ref: str,
+        inputs: object,
+        *,
+        weights: Given | None = None,
+        goal: AnyGoal | None = None,
+        preset: str | None = None,
+        operation: str | None = None,
+    ) -> PredictReply:
+        """`inputs` is `{name: values}`, a list of rows or a data frame.
+
+        Pictures and other files go in as bytes, and come back as base64.
+        """
+        body = {
+            "inputs": _columns(inputs),
+            "weights": weights,
+            "goal": goal,
+            "preset": preset,
+            "operation": operation,
+        }
+        return self._ask(PredictReply, "POST", route("models", ref, "predict"), body, timeout=PATIENT)
+
+    def sweep(
+        self,
+        ref: str,
+        inputs: object,
+        *,
+        weights: Sequence[Mapping[str, float]] | None = None,
+        term: str | None = None,
+        steps: int | None = None,
+        operation: str | None = None,
+    ) -> SweepReply:
+        """The same inputs at each of `weights`, or at `steps` points along the range of one `term`."""
+        body = {
+            "inputs": _columns(inputs),
+            "weights": weights,
+            "term": term,
+            "steps": steps,
+            "operation": operation,
+        }
+        return self._ask(SweepReply, "POST", route("models", ref, "sweep"), body, timeout=PATIENT)
+
+    def resolve(self, ref: str, goal: AnyGoal) -> ResolveReply:
+        return self._ask(ResolveReply, "POST", route("models", ref, "resolve"), {"goal": goal})
+
+    def models(self) -> Iterator[ModelSummary]:
+        return self._members(Page[ModelSummary], route("models"))
+
+    def model(self, ref: str) -> ModelInfo:
+        return self._ask(ModelInfo, "GET", route("models", ref))
+
+    def front(self, ref: str, evaluation: str | None = None) -> Front:
+        return self._ask(Front, "GET", route("models", ref, "front"), params={"evaluation": evaluation})
+
+    def delete_model(self, ref: str, *, force: bool = False) -> None:
+        """`name` deletes the model with all that it has, and `name@3` one version. A codec needs `force`."""
+        self._send("DELETE", route("models", ref), params={"force": force})
+
+    def versions(self, name: str) -> Iterator[Version]:
+        return self._members(Page[Version], route("models", name, "versions"))
+
+    def history(self, name: str) -> Iterator[Change]:
+        """Every change to the model, oldest first."""
+        return self._members(Page[Change], route("models", name, "history"))
+
+    def aliases(self, name: str) -> Iterator[Alias]:
+        return self._members(Page[Alias], route("models", name, "aliases"))
+
+    def promote(self, name: str, version: int, alias: str = LIVE, *, force: bool = False) -> Alias:
+        body = {"version": version, "force": force}
+        return self._ask(Alias, "PUT", route("models", name, "aliases", alias), body)
+
+    def rollback(self, name: str, alias: str = LIVE, *, force: bool = False) -> Alias:
+        path = route("models", name, "aliases", alias, "rollback")
+        return self._ask(Alias, "POST", path, params={"force": force})
+
+    def delete_alias(self, name: str, alias: str) -> None:
+        self._send("DELETE", route("models", name, "aliases", alias))
+
+    def presets(self, name: str) -> Iterator[Preset]:
+        return self._members(Page[Preset], route("models", name, "presets"))
+
+    def set_preset(
+        self,
+        name: str,
+        preset: str,
+        *,
+        weights: Mapping[str, float] | None = None,
+        goal: AnyGoal | None = None,
+    ) -> Preset:
+        body = {"weights": weights, "goal": goal}
+        return self._ask(Preset, "PUT", route("models", name, "presets", preset), body)
+
+    def rollback_preset(self, name: str, preset: str) -> Preset:
+        return self._ask(Preset, "POST", route("models", name, "presets", preset, "rollback"))
+
+    def delete_preset(self, name: str, preset: str) -> None:
+        self._send("DELETE", route("models", name, "presets", preset))
+
+    def evaluate(
+        self, ref: str, dataset: str, *, by: str | None = None, name: str | None = None, force: bool = False
+    ) -> Evaluation:
+        """Measure the front on an uploaded dataset, and keep it under `name` for goals to rest on."""
+        body = {"dataset": dataset, "by": by, "name": name, "force": force}
+        return self._ask(Evaluation, "POST", route("models", ref, "evaluate"), body, timeout=PATIENT)
+
+    def evaluation(self, ref: str, name: str) -> Evaluation:
+        return self._ask(Evaluation, "GET", route("models", ref, "evaluations", name))
+
+    def compare(self, ref: str, other: str, dataset: str | None = None, *, force: bool = False) -> Comparison:
+        body = {"other": other, "dataset": dataset, "force": force}
+        return self._ask(Comparison, "POST", route("models", ref, "compare"), body, timeout=PATIENT)
+
+    def tune(self, ref: str, loss: str | None = None) -> Resolution:
+        return self._ask(Resolution, "POST", route("models", ref, "tune"), {"loss": loss}, timeout=PATIENT)
+
+    def start_audit(self, ref: str, settings: AuditSpec | Mapping[str, object] | None = None) -> Audit:
+        """Queue an audit's fixed-λ jobs, other than those that have a result already."""
+        return self._ask(Audit, "POST", route("models", ref, "audit"), settings, timeout=PATIENT)
+
+    def audit(self, ref: str, audit_id: str) -> Audit:
+        return self._ask(Audit, "GET", route("models", ref, "audits", audit_id))
+
+    def audits(self, ref: str) -> Iterator[Audit]:
+        return self._members(Page[Audit], route("models", ref, "audits"))
+
+    def export(
+        self,
+        ref: str,
+        *,
+        weights: Mapping[str, float] | None = None,
+        goal: AnyGoal | None = None,
+        preset: str | None = None,
+        operation: str | None = None,
+    ) -> bytes:
+        """An ONNX file: at one λ if one is chosen, and otherwise with λ as an input."""
+        body = {"weights": weights, "goal": goal, "preset": preset, "operation": operation}
+        return self._send("POST", route("models", ref, "export"), body, timeout=PATIENT)
+
+
+def _columns(inputs: object) -> object:
+    from yoto_client.inputs import (
+        columns_of,
+    )  # with numpy and protobuf, which only predictions should wait for
+
+    return columns_of(inputs)

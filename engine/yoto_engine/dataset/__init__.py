@@ -1,0 +1,1 @@
+"""An ingested dataset: its table, its rows as arrays, and its splits."""

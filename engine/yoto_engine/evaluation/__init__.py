@@ -1,0 +1,1 @@
+"""Scoring a task on held-out rows, and measuring its front."""

@@ -1,0 +1,140 @@
+"""Measuring what each λ achieves, and how sure that is."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from yoto_engine.evaluation.scoring import score
+from yoto_engine.formats.ports import Array
+from yoto_engine.nn.weights import survey
+from yoto_engine.task.metrics import Statistic
+from yoto_engine.task.protocol import Batch, Task, count_rows
+from yoto_spec.errors import InvalidInput
+from yoto_spec.model.fronts import INTERVAL, Front, Measurement, Point, bounds
+
+_RESAMPLES = 1000
+_MOST_HYPERVOLUME_TERMS = 6
+_NORMAL = NormalDist()
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    measurement: Measurement
+    #: How far each resample of the rows overstates it, in standard errors.
+    flattery: Tensor
+
+
+def measure_front(
+    task: Task[Any, Any],
+    examples: Batch,
+    blocks: Array,
+    grid: list[dict[str, float]] | None = None,
+    whole: bool = True,
+) -> Front:
+    """Errors come from resampling blocks of rows.
+
+    Every λ sees the same resamples, since it sees the same rows. Unless the rows are a `whole` dataset, a
+    term that has no value on them is left out.
+    """
+    rows = count_rows(examples)
+    defaults = task.defaults(rows)
+    count = int(blocks.max()) + 1
+    resamples = torch.from_numpy(
+        np.random.default_rng(0).multinomial(count, [1 / count] * count, _RESAMPLES)
+    ).double()
+    grid = grid or survey(task.space, defaults.front_points * min(max(len(task.space.ranges), 1), 3))
+    losses, metrics = [], []
+    for scores in score(task, examples, grid, defaults.chunk, torch.from_numpy(blocks)):
+        losses.append(_estimate_all({term: scores.losses[term] for term in task.space.terms}, resamples))
+        metrics.append(_estimate_all(scores.metrics, resamples))
+        if whole and (missing := [term for term in task.space.terms if term not in losses[-1]]):
+            raise InvalidInput(
+                f"dataset: the held-out rows give no value for the term {missing[0]}; "
+                "they need its target and, for a gap, two groups"
+            )
+
+    table = np.array([[each.measurement.value for each in point.values()] for point in losses])
+    # Different levels ask different questions, so none of them is better than another.
+    comparable = not any(task.space.terms[term].level for term in task.space.ranges)
+    points = [
+        Point(
+            weights=weights,
+            losses={term: each.measurement.value for term, each in own.items()},
+            loss_errors={term: each.measurement.standard_error for term, each in own.items()},
+            metrics={name: each.measurement for name, each in measured.items()},
+            dominated=comparable and bool(((table <= row).all(1) & (table < row).any(1)).any()),
+        )
+        for weights, own, measured, row in zip(grid, losses, metrics, table, strict=True)
+    ]
+    merged = [own | measured for own, measured in zip(losses, metrics, strict=True)]
+    curves = {name: [point[name] for point in merged if name in point] for each in merged for name in each}
+    # Rows that leave a metric without a value, as those with no positives do recall, may hide a trade-off.
+    is_measured = curves.keys() >= {*scores.losses, *scores.metrics}
+    return Front(
+        points=points,
+        rows=rows,
+        hypervolume=_hypervolume(table) if comparable else None,
+        single_point=is_measured and all(map(_is_flat, curves.values())),
+        chances={name: _chances(curve) for name, curve in curves.items()},
+        shares=[name for name, each in {**scores.losses, **scores.metrics}.items() if each.bounds == (0, 1)],
+    )
+
+
+def _estimate_all(statistics: Mapping[str, Statistic], resamples: Tensor) -> dict[str, _Estimate]:
+    estimates = {name: _estimate(statistic, resamples) for name, statistic in statistics.items()}
+    return {name: estimate for name, estimate in estimates.items() if estimate is not None}
+
+
+def _estimate(statistic: Statistic, resamples: Tensor) -> _Estimate | None:
+    sums = statistic.parts.sum(0)
+    candidates = statistic.candidates(sums)
+    value = float(candidates.max())
+    if not math.isfinite(value):
+        return None
+    # Any candidate may be the true largest, so the error is that of whichever strays furthest.
+    errors = (statistic.candidates(resamples @ statistic.parts) - candidates).amax(-1)
+    errors = errors.nan_to_num(0, 0, 0)
+    blocks = len(statistic.parts)
+    error = float(errors.square().mean().sqrt()) * math.sqrt(blocks / max(blocks - 1, 1))
+    trials = None
+    if statistic.is_share:
+        value = min(max(value, 0.0), 1.0)
+        trials = value * (1 - value) / error**2 if error > 1e-9 else float(sums[-1])
+    low, high = bounds(value, error, trials, _NORMAL.inv_cdf((1 + INTERVAL) / 2))
+    interval = max(low, statistic.bounds[0]), min(high, statistic.bounds[1])
+    measurement = Measurement(value=value, interval=interval, standard_error=error, trials=trials)
+    return _Estimate(measurement, errors / max(error, 1e-9))
+
+
+def _chances(curve: list[_Estimate]) -> float:
+    """The number of independent tests whose luckiest is as lucky as this curve's luckiest point.
+
+    Neighbouring λ err together, so it is far below the number of points.
+    """
+    flattery = torch.stack([estimate.flattery for estimate in curve])
+    luckiest = max(float(side.amax(0).quantile(0.9)) for side in (flattery, -flattery))
+    return round(max(math.log(0.9) / math.log(min(_NORMAL.cdf(luckiest), 1 - 1e-6)), 1.0), 2)
+
+
+def _is_flat(curve: list[_Estimate]) -> bool:
+    """It moves by no more than its noise. Over a tenth of its size is a trade-off, however few the rows."""
+    values = [estimate.measurement.value for estimate in curve]
+    size = max(map(abs, values))
+    noise = max(estimate.measurement.standard_error for estimate in curve)
+    return max(values) - min(values) <= min(max(2 * noise, 0.01 * size), 0.1 * size)
+
+
+def _hypervolume(losses: Array) -> float | None:
+    import moocore
+
+    spread = np.ptp(losses, axis=0)
+    if not 2 <= np.count_nonzero(spread) <= _MOST_HYPERVOLUME_TERMS:
+        return None
+    scaled = (losses - losses.min(0))[:, spread > 0] / (1.1 * spread[spread > 0])
+    return float(moocore.hypervolume(scaled, ref=np.ones(scaled.shape[1])))

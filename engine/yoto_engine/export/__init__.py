@@ -1,0 +1,1 @@
+"""A trained task as files: bundles and ONNX graphs."""

@@ -1,0 +1,1 @@
+"""Values, pictures and tensor files as arrays, and ONNX sessions. Nothing here imports torch or Arrow."""

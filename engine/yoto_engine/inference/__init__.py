@@ -1,0 +1,1 @@
+"""The predictor, which answers requests from a bundle."""

@@ -1,0 +1,192 @@
+"""CSV, TSV and their kin.
+
+Arrow reads for as long as the file is regular. From the first block that is not, Python's reader takes over:
+it is slower, but it forgives more and knows the number of each row.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from yoto_engine.formats.cells import PADDING
+from yoto_engine.ingest.chunks import CHUNK_BYTES, Chunk, Reading, Row, chunk_bytes, gather
+from yoto_engine.ingest.readers.grid import SAMPLE_ROWS, Header, find_header, real_rows
+from yoto_spec.errors import InvalidInput, quote
+
+SEPARATORS = "\t;,|"
+LONGEST_LINE = CHUNK_BYTES
+
+
+def read_delimited(path: Path, reading: Reading) -> Iterator[Chunk]:
+    separator = reading.options.separator or _find_separator(path, reading)
+    if separator in '"\r\n\0' or not separator.isascii():
+        raise InvalidInput(f"separator: {quote(separator)} cannot separate cells; use one like ',' or ';'")
+    reading.decimal_point = "doubtful" if separator == ";" else "usual"
+    with closing(_rows(path, reading, separator)) as rows:
+        at = reading.options.header_row or 0
+        header = find_header(_sample(row for row in rows if row[0] >= at), reading)
+    yield from real_rows(_body(path, reading, separator, header), header, reading)
+
+
+def lines(path: Path, reading: Reading) -> Generator[str, None, None]:
+    """The lines of a text file, with their ends."""
+    encoding = reading.options.encoding or "utf-8"
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            if file.read(1) != "\ufeff":
+                file.seek(0)
+            while line := file.readline(LONGEST_LINE):
+                if len(line) == LONGEST_LINE:
+                    raise InvalidInput(
+                        f"the file has a line of over {LONGEST_LINE:,} characters; is it a table?"
+                    )
+                yield line
+    except LookupError:
+        raise InvalidInput(f"encoding: {quote(encoding)} is unknown; use one like cp1252 or utf-16") from None
+    except UnicodeError:
+        raise InvalidInput(
+            f"the file is not {encoding.upper()} text; "
+            f"save it as UTF-8, or set `encoding` (such as cp1252 or utf-16)"
+        ) from None
+
+
+def _sample(rows: Iterable[Row]) -> list[Row]:
+    sample, size = [], 0
+    for row in islice((row for row in rows if any(row[1])), SAMPLE_ROWS):
+        sample.append(row)
+        if (size := size + sum(map(len, row[1])) + len(row[1])) > CHUNK_BYTES:
+            break
+    return sample
+
+
+def _find_separator(path: Path, reading: Reading) -> str:
+    """The one that splits the most lines alike, which a decimal comma never does to the header."""
+    with closing(lines(path, reading)) as text:
+        sample = [line for _, [line] in _sample((0, [line.strip("\r\n")]) for line in text)]
+    if sample and sample[0].count("\0") > len(sample[0]) // 4:
+        raise InvalidInput(
+            "the file is not UTF-8 text; save it as UTF-8, or set `encoding` (such as utf-16-le)"
+        )
+    if sample and (declared := re.fullmatch(r'"?sep=(.)"?', sample[0].strip(" "))):
+        return declared[1]
+
+    def score(separator: str) -> int:
+        with suppress(csv.Error):
+            widths = [len(row) for row in csv.reader(sample, delimiter=separator, skipinitialspace=True)]
+            return max(Counter(width for width in widths if width > 1).values(), default=0)
+        return 0
+
+    best = max(SEPARATORS, key=score)
+    if (
+        best == ","
+        and sample
+        and "," not in sample[0]
+        and all(re.fullmatch(r"[-\d.,]+", s) for s in sample[1:])
+    ):
+        return ";"  # one column of decimal commas
+    if score(best):
+        return best
+    if score(" ") == len(sample) > 1 and all(re.search(r" -?[\d.]+( |$)", line) for line in sample[1:]):
+        raise InvalidInput(
+            "the cells seem to be separated by spaces; set `separator` to ' ', or to ',' if not"
+        )
+    return ","
+
+
+def _rows(path: Path, reading: Reading, separator: str) -> Generator[Row, None, None]:
+    record: list[str] = []
+
+    def parse(text: Iterable[str], strict: bool) -> Iterator[list[str]]:
+        return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+
+    def remembered(text: Iterable[str]) -> Iterator[str]:
+        for line in text:
+            record.append(line)
+            yield line
+
+    number = 1
+    with closing(lines(path, reading)) as text:
+        try:
+            for row in parse(remembered(text), strict=False):
+                if len(record) > 1:  # a stray quote would swallow the rows after it
+                    next(parse(record, strict=True))
+                yield number, row
+                number += 1
+                record.clear()
+        except csv.Error:
+            raise InvalidInput(
+                f"row {number} opens a quote that is not closed, or has a cell of over "
+                f"{csv.field_size_limit():,} characters; correct that row"
+            ) from None
+
+
+def _body(path: Path, reading: Reading, separator: str, header: Header) -> Iterator[Chunk]:
+    done = header.row
+    try:
+        for table in _regular_tables(path, reading, separator, header):
+            arrays = table.columns
+            for array in arrays:
+                data = bytes(array.buffers()[2] or b"")
+                if b"\n" in data or b"\r" in data or (b'"' in data and b' "' in data):
+                    raise _Irregular
+            yield Chunk(np.arange(len(table)) + done + 1, dict(zip(header.names, arrays, strict=True)))
+            done += len(table)
+    except _Irregular:
+        with closing(_rows(path, reading, separator)) as rows:
+            yield from gather(_as_wide_as(header, islice(rows, done, None), reading), header.names)
+
+
+class _Irregular(Exception):
+    """Arrow cannot be trusted with the rest of the file."""
+
+
+def _regular_tables(path: Path, reading: Reading, separator: str, header: Header) -> Iterator[pa.RecordBatch]:
+    if separator == " ":
+        raise _Irregular
+    names = [str(at) for at in range(len(header.names))]
+    with closing(lines(path, reading)) as text:
+        head = list(islice(text, header.row))
+    if any(line.count('"') % 2 for line in head):  # Arrow skips lines, not rows
+        raise _Irregular
+    read = pyarrow.csv.ReadOptions(
+        use_threads=False,
+        skip_rows=header.row,
+        column_names=names,
+        encoding=reading.options.encoding or "utf8",
+    )
+    parse = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False)
+    convert = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    held: list[pa.RecordBatch] = []
+    size = 0
+    try:
+        with pa.OSFile(str(path)) as file, pyarrow.csv.open_csv(file, read, parse, convert) as batches:
+            for batch in batches:
+                held.append(batch)
+                if (size := size + batch.get_total_buffer_size()) > chunk_bytes(len(names)):
+                    yield pa.concat_batches(held)
+                    held, size = [], 0
+    except (pa.ArrowInvalid, UnicodeError):
+        raise _Irregular from None
+    if held:
+        yield pa.concat_batches(held)
+
+
+def _as_wide_as(header: Header, rows: Iterable[Row], reading: Reading) -> Iterator[Row]:
+    width = len(header.names)
+    named = max((at for at, name in enumerate(header.names, 1) if name not in reading.unnamed), default=0)
+    for number, row in rows:
+        if len(row) != width and "".join(row[width:] if len(row) >= named else row).strip(PADDING):
+            expected = "`columns` names" if reading.options.columns else f"the header in row {header.row} has"
+            raise InvalidInput(
+                f"row {number} has {len(row)} cell(s) where {expected} {named}, "
+                f"starting with {quote(row[0])}; correct that row, or set `separator` or `header_row`"
+            )
+        yield number, row[:width]

@@ -1,0 +1,141 @@
+"""Which reader a file needs. Its content decides, since names are often wrong."""
+
+import errno
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from yoto_engine.formats import images
+from yoto_engine.ingest.chunks import Chunk, Reading
+from yoto_engine.ingest.readers.archives import (
+    Member,
+    copy_out,
+    decompress,
+    head,
+    is_tar,
+    open_file,
+    open_members,
+    parts_of,
+    suffix_of,
+)
+from yoto_engine.ingest.readers.csv import read_delimited
+from yoto_engine.ingest.readers.excel import read_workbook
+from yoto_engine.ingest.readers.image_folders import join_pictures, read_pictures
+from yoto_engine.ingest.readers.npz import read_arrays
+from yoto_engine.ingest.readers.records import read_json_lines, read_parquet
+from yoto_spec.errors import InvalidInput, quote
+
+TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".ndjson"}
+_DAMAGE = (
+    EOFError,
+    NotImplementedError,
+    UnicodeError,
+    lzma.LZMAError,
+    pa.ArrowException,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    OSError,
+)
+
+
+def read_source(path: Path, filename: str, reading: Reading) -> Generator[Chunk, None, None]:
+    if not path.exists():
+        raise InvalidInput(f"there is no file or folder {quote(str(path), 200)}; check the path")
+    try:
+        if path.is_dir():
+            yield from _read_collection(path, reading)
+        elif suffix_of(parts_of(filename)) in images.SUFFIXES:
+            picture = Member(parts_of(filename)[-1:], path.stat().st_size, open_file, path)
+            yield from read_pictures([picture], reading)
+        else:
+            yield from _read_file(path, reading, nested=False)
+    except _DAMAGE as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.EINVAL):
+            raise  # the machine's trouble, not the file's
+        raise InvalidInput(
+            f"the file is damaged or cut short ({quote(str(error), 100)}); save it again"
+        ) from error
+
+
+def _read_file(path: Path, reading: Reading, nested: bool) -> Iterator[Chunk]:
+    path = decompress(path, reading)
+    start = head(path)
+    if start.startswith((b"PK\3\4", b"PK\5\6")) or is_tar(start):
+        return _read_collection(path, reading, nested)
+    if start.startswith(b"PAR1") and b"\0" in start:
+        return read_parquet(path, reading)
+    if start.startswith(
+        (b"\xd0\xcf\x11\xe0", b"%PDF-", b"\x93NUMPY", b"7z\xbc", b"Rar!\x1a", b"\x28\xb5\x2f\xfd")
+    ):
+        raise InvalidInput(
+            "this format cannot be read; save it as CSV, xlsx, Parquet, JSON Lines, zip, tar or .npz"
+        )
+    if re.search(rb'(?m)^[\s\xef\xbb\xbf\xfe\xff]*(\[\s*)?\{\s*"[^"]*"\s*:', start.replace(b"\0", b"")):
+        return read_json_lines(path, reading)
+    return read_delimited(path, reading)
+
+
+def _read_collection(path: Path, reading: Reading, nested: bool = False) -> Iterator[Chunk]:
+    with open_members(path, reading) as members:
+        files = [m for m in members if m.regular and not any(map(_is_hidden, m.parts))]
+        if not path.is_dir() and any(m.parts == ("xl", "workbook.xml") for m in files):
+            yield from read_workbook(path, reading)
+        elif nested:
+            raise InvalidInput("the archive holds another archive; unpack that one")
+        elif files and all(m.suffix == ".npy" for m in files):
+            yield from read_arrays(files, reading)
+        else:
+            yield from _read_files(files, members, reading)
+
+
+def _read_files(files: list[Member], members: list[Member], reading: Reading) -> Iterator[Chunk]:
+    pictures = [m for m in files if m.suffix in images.SUFFIXES]
+    others = (m for m in files if m.suffix not in images.SUFFIXES)
+    tables = [m for m in others if TABLE_SUFFIXES & {suffix.lower() for suffix in m.name.suffixes[-2:]}]
+    if not pictures and len(tables) != 1:
+        raise InvalidInput(f"found no pictures and {len(tables)} tables; give pictures, one table, or both")
+    joins = {table.parts: join for table in tables if pictures and (join := _join(pictures, table, reading))}
+    if len(joins) > 1:
+        raise InvalidInput(
+            f"several tables name the pictures: {quote(list(map('/'.join, joins)), 200)}; keep one"
+        )
+    if joins:
+        chunks = next(iter(joins.values()))
+    else:
+        chunks = read_pictures(pictures, reading) if pictures else _read_table(tables[0], reading)
+    used = {m.parts for m in pictures or tables} | set(joins)
+    if stray := [m.name for m in members if m.parts not in used]:
+        reading.notes.append(f"skipped {len(stray)} other file(s), such as {quote(str(stray[0]))}")
+    yield from chunks
+
+
+def _join(pictures: list[Member], table: Member, reading: Reading) -> Iterator[Chunk] | None:
+    chunks = list(_read_table(table, reading))
+    if not chunks:
+        return None
+    columns = {
+        name: pa.concat_arrays([chunk.columns.get(name, pa.repeat("", len(chunk.rows))) for chunk in chunks])
+        for name in chunks[-1].columns
+    }
+    return join_pictures(pictures, Chunk(np.concatenate([chunk.rows for chunk in chunks]), columns), reading)
+
+
+def _read_table(table: Member, reading: Reading) -> Iterator[Chunk]:
+    try:
+        with table.open() as content:
+            path = copy_out(content, reading)
+        yield from _read_file(path, reading, nested=True)
+    except InvalidInput as error:
+        raise type(error)(f"{quote(str(table.name))}: {error}") from None
+
+
+def _is_hidden(name: str) -> bool:
+    return name == "__MACOSX" or (name.startswith((".", "~$")) and name != "..")

@@ -1,0 +1,1 @@
+"""Whole jobs: validating, training, fitting in a notebook, warm starts, evaluating and tuning."""

@@ -1,0 +1,1 @@
+"""Building blocks of conditioned networks: λ as tensors, FiLM, convolutions and CUDA graphs."""

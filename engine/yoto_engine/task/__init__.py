@@ -1,0 +1,1 @@
+"""What a task must provide, its metrics, and the registry of installed tasks."""

@@ -1,0 +1,1 @@
+"""What every server needs: settings, access control, JSON, metrics and ports."""

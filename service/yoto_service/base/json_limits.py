@@ -1,0 +1,77 @@
+"""Measuring JSON as it arrives. Parsing can take twenty times its size, so refusals come first."""
+
+import numpy as np
+
+from yoto_engine.formats.ports import Array
+from yoto_spec.config.limits import Limits
+from yoto_spec.errors import TooLarge
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
+_NOT_NESTING = _NOT_STRUCTURE + b","
+_ALL_SQUARE = bytes.maketrans(b"{}", b"[]")
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_BYTES_AT_ONCE = 2**18
+# A row may be an object that holds some tensors.
+_CONTAINERS_PER_ROW = 10
+
+
+class JsonGauge:
+    """Down to `row_depth`, a list or object holds rows or columns: 3 in `{"inputs": {"price": [...]}}`."""
+
+    def __init__(self, limits: Limits, row_depth: int = 3) -> None:
+        self._limits = limits
+        self._widest = max(limits.max_rows, limits.max_columns)
+        self._escaped = self._quoted = False
+        self._depth = self._containers = self._commas = 0
+        #: For each depth, the commas in the list or object that was opened last.
+        self._widths = dict.fromkeys(range(1, row_depth + 1), 0)
+
+    def feed(self, text: bytes, *, last: bool = True) -> None:
+        """Raises `TooLarge` at the first part of the text that shows it to be."""
+        if last and not self._containers and self._is_plainly_small(text):
+            return
+        for start in range(0, len(text), _BYTES_AT_ONCE):
+            self._measure(self._marks(text[start : start + _BYTES_AT_ONCE]))
+
+    def _is_plainly_small(self, text: bytes) -> bool:
+        """A short text can only be too deep, and its two innermost levels hold nearly all its brackets."""
+        if len(text) > self._widest:
+            return False
+        marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_ALL_SQUARE, _NOT_NESTING)
+        outer = marks.replace(b'""', b"").replace(b"[]", b"").replace(b"[]", b"")
+        return outer.count(b"[") + 2 <= self._limits.max_nesting
+
+    def _marks(self, text: bytes) -> Array:
+        """The brackets and commas outside strings."""
+        text = text[self._escaped :].replace(b"\\\\", b"")
+        self._escaped = text.endswith(b"\\")
+        marks = np.frombuffer(text.replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
+        quotes = marks == ord('"')
+        quoted = np.logical_xor.accumulate(np.concatenate([[self._quoted], quotes]))
+        self._quoted = bool(quoted[-1])
+        outside: Array = marks[~(quoted[1:] | quotes)]
+        return outside
+
+    def _measure(self, marks: Array) -> None:
+        brackets = np.flatnonzero(marks != ord(","))
+        # The text falls into stretches between brackets, each with a depth and a number of commas.
+        steps = np.concatenate([[0], _STEPS[marks[brackets]]])
+        depths = self._depth + steps.cumsum()
+        commas = np.diff(brackets, prepend=-1, append=len(marks)) - 1
+        self._limits.check("max_nesting", int(depths.max()), "the depth of nesting in the JSON")
+        self._depth = int(depths[-1])
+
+        for depth, so_far in self._widths.items():
+            here = depths == depth
+            widths = np.bincount((steps[here] > 0).cumsum(), commas[here], minlength=1)
+            widths[0] += so_far
+            self._widths[depth] = int(widths[-1])
+            if widths.max() >= self._widest:
+                self._limits.check("max_rows", int(widths.max()) + 1, "the number of rows read so far")
+        self._commas += int(commas.sum())
+        self._limits.check("max_values", self._commas, "the number of values read so far")
+        self._containers += int(np.count_nonzero(steps > 0))
+        if self._containers > (most := _CONTAINERS_PER_ROW * self._widest):
+            raise TooLarge(
+                f"the JSON has more than {most:,} lists and objects; send fewer rows, or raise YOTO_MAX_ROWS"
+            )

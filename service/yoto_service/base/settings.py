@@ -1,0 +1,46 @@
+"""How the API and the inference server are set up. Each field is set by `YOTO_<NAME>`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr
+from pydantic_settings import NoDecode
+
+from yoto_spec.config.limits import GIB, MIB, Limits
+from yoto_spec.schema import Count
+from yoto_store.settings import StoreSettings
+
+#: 0 takes any free port.
+PortNumber = Annotated[int, Field(ge=0, le=65535)]
+_commas = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
+
+
+class ServiceSettings(StoreSettings):
+    host: str = "127.0.0.1"
+    http_port: PortNumber = 8000
+    grpc_port: PortNumber = 50051
+    #: How many processes of `yoto serve` share the two ports.
+    processes: Count = 1
+    #: How long calls in progress may take to finish after SIGTERM.
+    drain_seconds: Count = 8
+
+    manage_tokens: Annotated[list[SecretStr], NoDecode, _commas] = []
+    predict_tokens: Annotated[list[SecretStr], NoDecode, _commas] = []
+    #: One token a line: `predict <token>`, `manage <token>`, or a bare token, which may manage.
+    token_file: Path | None = None
+    #: Names besides loopback's under which browsers reach this server, such as a proxy's.
+    allowed_hosts: Annotated[list[str], NoDecode, _commas] = []
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    #: The threads that one batch may use.
+    threads: Count = 1
+    max_batch_rows: Count = 256
+    #: How much may be waiting for one model before further calls are refused.
+    max_queued_calls: Count = 2048
+    max_queued_bytes: int = Field(default=512 * MIB, ge=1)
+    #: Past this, the versions that were called longest ago are unloaded.
+    max_loaded_bytes: int = Field(default=4 * GIB, ge=1)
+
+    limits: Limits = Field(default_factory=Limits)

@@ -1,0 +1,68 @@
+"""`yoto api`: every HTTP route, for management and for inference."""
+
+import asyncio
+import warnings
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+
+from anyio import to_thread
+from fastapi import Depends, FastAPI, Request
+from pydantic.warnings import UnsupportedFieldAttributeWarning
+
+from yoto_service import web
+from yoto_service.base.json_text import load_json
+from yoto_service.base.listening import run_servers
+from yoto_service.base.settings import ServiceSettings
+from yoto_service.http import audits, datasets, evaluations, jobs, models, parameters
+from yoto_service.http.base import base_app
+from yoto_service.http.context import Context
+from yoto_service.http.server import http_server
+from yoto_spec.config.logs import configure_logging
+from yoto_spec.errors import YotoError
+from yoto_store.jobs import attempts
+
+
+def api_app(context: Context) -> FastAPI:
+    # FastAPI silences this as it builds a body's validator, but ours are built later, on first use.
+    warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
+    app = base_app(context.settings, context.core)
+    app.state.context = context
+    app.include_router(web.router)
+    app.include_router(datasets.router)
+    app.include_router(parameters.router)
+    for router in (jobs.router, models.router, evaluations.router, audits.router):
+        app.include_router(router, dependencies=[Depends(_strict_json)])
+    return app
+
+
+async def _strict_json(request: Request) -> None:
+    """FastAPI's own reader lets half a surrogate pair through, which could not be stored or sent back."""
+    if body := await request.body():
+        load_json(body, "the body")
+
+
+def run_api(settings: ServiceSettings) -> None:
+    """Serve until SIGTERM or SIGINT, and then finish the calls in progress."""
+    configure_logging()
+    context = Context(settings)
+    with closing(context.jobs):
+        run_servers(_serving(context))
+
+
+@asynccontextmanager
+async def _serving(context: Context) -> AsyncIterator[int]:
+    async with http_server(context.settings, api_app(context)) as port:
+        reconciling = asyncio.create_task(_reconcile(context))
+        try:
+            yield port
+        finally:
+            context.closing.set()
+            reconciling.cancel()
+
+
+async def _reconcile(context: Context) -> None:
+    """Workers do this too, but the queue's figures must stay true when the last of them has died."""
+    while True:
+        await asyncio.sleep(context.settings.lease_seconds)
+        with suppress(YotoError):
+            await to_thread.run_sync(attempts.reconcile, context.jobs.records)

@@ -1,0 +1,118 @@
+"""Whether a change to an alias, a preset or an evaluation would break the calls that work today."""
+
+from contextlib import suppress
+from functools import partial
+
+from anyio import to_thread
+
+from yoto_service.http.context import Context
+from yoto_service.inference.routes import Route
+from yoto_spec.errors import Conflict, InvalidInput, NotFound, Unreadable, quote
+from yoto_spec.model.fronts import Front
+from yoto_spec.model.goals import front_named, resolve
+from yoto_spec.model.manifest import Manifest
+from yoto_spec.model.state import Change, ModelState
+from yoto_spec.names import DEFAULT_PRESET
+
+
+async def route_to(api: Context, state: ModelState, version: int) -> Route:
+    """What callers of a version would get in this state, by the very code that would serve them."""
+    ref = f"{state.name}@{version}"
+    return Route(await api.core.load(ref), state, partial(api.core.front, ref))
+
+
+async def check_preset(api: Context, state: ModelState, change: Change) -> None:
+    """A preset must fit the live version, and any other that an alias names and that it fits today."""
+    changed = state.after([change])
+    for version in sorted({alias.version for alias in state.aliases.values()}):
+        try:
+            if version == state.version() or await _is_served(api, state, version, change.name):
+                await (await route_to(api, changed, version)).preset(change.name)
+        except NotFound as error:
+            raise InvalidInput(f"goal.evaluation: {error}") from None
+
+
+async def _is_served(api: Context, state: ModelState, version: int, preset: str) -> bool:
+    """Whether a version's callers may rely on a preset, or on there being no `default`."""
+    try:
+        route = await route_to(api, state, version)
+        if preset != DEFAULT_PRESET or preset in state.presets:
+            await route.preset(preset)
+    except (InvalidInput, NotFound, Unreadable):
+        return False
+    return True
+
+
+async def check_move(api: Context, state: ModelState, alias: str, version: int, *, inputs: bool) -> None:
+    """Refuse to move an alias to a version that misses a preset or, if `inputs`, that has other ports."""
+    if (current := state.version(alias) if alias in state.aliases else None) == version:
+        return
+    try:
+        route = await route_to(api, state, version)
+    except Unreadable as error:
+        raise Conflict(f"version: {error}") from None
+    if current is None:  # a new alias has no callers to break
+        return
+    obstacles = []
+    if inputs:
+        with suppress(Unreadable):  # leaving a damaged version breaks nothing
+            before = await to_thread.run_sync(api.models.manifest, state.name, current)
+            obstacles += _changed_ports(before, route.version.manifest)
+    for name in state.presets:
+        try:
+            await route.preset(name)
+        except InvalidInput as error:
+            obstacles.append(str(error))
+        except NotFound as error:
+            obstacles.append(f"preset {name} rests on an evaluation, and {error}")
+    if obstacles:
+        raise Conflict(
+            f"version: moving {alias} from {current} to {version} would break its callers: "
+            f"{'. Also, '.join(obstacles[:10])}. Put that right, or move it anyway with force"
+        )
+
+
+def check_evaluation(state: ModelState, version: int, name: str, fronts: dict[str, Front]) -> None:
+    """Refuse to replace an evaluation with one on which a preset that rests on it cannot be met."""
+    if name not in state.versions[state.version(version)].evaluations:
+        return
+    for preset in state.presets.values():
+        if preset.goal and (rests_on := preset.goal.evaluation or "").partition("/")[0] == name:
+            try:
+                resolve(preset.goal, front_named(rests_on, lambda _: fronts))
+            except (InvalidInput, NotFound) as error:
+                raise Conflict(
+                    f"name: preset {preset.name} rests on {name}, and fails on these rows ({error}). "
+                    "Change the preset, or evaluate under another name"
+                ) from None
+
+
+def _changed_ports(before: Manifest, after: Manifest) -> list[str]:
+    if missing := [name for name in before.operations if name not in after.operations]:
+        return [f"it has no operation {missing[0]}"]
+    old, new = (_inputs(manifest, list(before.operations)) for manifest in (before, after))
+    gave, gives = (_outputs(manifest, list(before.operations)) for manifest in (before, after))
+    changes = {
+        "it takes the inputs": new - old,
+        "it no longer takes the inputs": old - new,
+        "it no longer gives the outputs": gave - gives,
+    }
+    return [f"{what} {', '.join(sorted(names)[:10])}" for what, names in changes.items() if names]
+
+
+def _outputs(manifest: Manifest, operations: list[str]) -> set[str]:
+    """A caller finds a class's probability by its place, so the classes count too."""
+    return {
+        quote(port.name) + (f" (over {', '.join(map(quote, port.labels))})" if port.labels else "")
+        for operation in operations
+        for port in manifest.operations[operation].outputs
+    }
+
+
+def _inputs(manifest: Manifest, operations: list[str]) -> set[str]:
+    """Pictures are resized as they come, so only a tensor's shape matters to a caller."""
+    return {
+        f"{quote(port.name)} ({list(port.shape) if port.type == 'tensor' else port.type})"
+        for operation in operations
+        for port in manifest.operations[operation].inputs
+    }

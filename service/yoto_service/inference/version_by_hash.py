@@ -1,0 +1,50 @@
+"""Which version of a codec made a compressed file."""
+
+import base64
+from contextlib import suppress
+
+from yoto_engine.formats.ports import Inputs
+from yoto_spec.compressed import Compressed
+from yoto_spec.errors import InvalidInput, Unreadable
+from yoto_store.blob.models import ModelStore
+
+
+def named_hash(inputs: Inputs) -> str | None:
+    """The content hash in a request's files. What is wrong with one of them is for the model to say."""
+    if isinstance(inputs, dict):
+        files = inputs.get("data")
+    else:
+        files = [row.get("data") for row in inputs if isinstance(row, dict)] if type(inputs) is list else None
+    hashes = set()
+    for file in files if isinstance(files, list) else ():
+        with suppress(InvalidInput, ValueError, TypeError):
+            hashes.add(Compressed.read(file if isinstance(file, bytes) else base64.b64decode(file)).model)
+    if len(hashes) > 1:
+        raise InvalidInput(
+            "inputs.data: the files were made by different versions; send a call for each version"
+        )
+    return next(iter(hashes), None)
+
+
+class Makers:
+    def __init__(self) -> None:
+        #: By the checksum of a version's manifest, which never changes.
+        self._hashes: dict[str, str] = {}
+
+    def find(self, models: ModelStore, model: str, content_hash: str) -> str:
+        """A reference to the newest version with these files. It reads the store."""
+        state = models.state(model)
+        damage = None
+        for number, version in reversed(state.versions.items()):
+            try:
+                if (key := version.files.checksum) not in self._hashes:
+                    self._hashes[key] = models.manifest(model, number).content_hash
+            except Unreadable as error:
+                damage = error
+            else:
+                if self._hashes[key] == content_hash:
+                    return f"{model}@{number}"
+        raise damage or InvalidInput(
+            f"inputs.data: no version of {model} has the content hash {content_hash}, so another model "
+            "made the file, or a version that was deleted; decompress it with that one"
+        )

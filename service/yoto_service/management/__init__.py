@@ -1,0 +1,1 @@
+"""Managing datasets, jobs and models, whichever interface asks."""

@@ -1,0 +1,1 @@
+"""Settings that every process shares: limits and logging."""

@@ -1,0 +1,1 @@
+"""A job: what a user writes, and what a run reports."""

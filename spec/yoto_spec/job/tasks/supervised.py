@@ -1,0 +1,173 @@
+"""The config of the task `supervised`."""
+
+from collections import defaultdict
+from itertools import pairwise
+from typing import Literal
+
+from pydantic import Field
+
+from yoto_spec.datasets import Column, Profile, label_key
+from yoto_spec.errors import InvalidInput, quote
+from yoto_spec.job.objectives import Gap, Objective, OnClasses, OnNumber, find_label
+from yoto_spec.job.tasks.config import Side, TaskConfig, Width
+from yoto_spec.job.weights import Term
+from yoto_spec.names import Name
+from yoto_spec.schema import Share
+
+# Kinds of objective that cannot train a column alone, and the kinds that complete them.
+_PARTNERS = {
+    "under": ("over", "absolute_error", "squared_error"),
+    "over": ("under", "absolute_error", "squared_error"),
+    "false_negative": ("false_positive", "cross_entropy"),
+    "false_positive": ("false_negative", "cross_entropy"),
+    "parity_gap": ("cross_entropy", "false_positive", "false_negative"),
+    "odds_gap": ("cross_entropy", "false_positive", "false_negative"),
+}
+
+
+class SupervisedConfig(TaskConfig):
+    """Predict columns of a table from its other columns, or from its pictures."""
+
+    kind: Literal["supervised"]
+    objectives: dict[Name, Objective] = Field(min_length=1, max_length=64)
+    #: By default, every column that is not ignored, named by an objective, an identifier or free text.
+    inputs: list[str] | None = None
+    ignore: list[str] = []
+    #: A column of numbers that says how much each row counts, in training and in the metrics.
+    row_weight: str | None = None
+    #: The widths of the hidden layers; none at all gives an additive model.
+    hidden: list[Width] | None = Field(default=None, max_length=32)
+    dropout: Share = 0
+    #: The side that pictures are resized to; by default their own size, up to 64.
+    image_size: Side | None = None
+
+    @property
+    def targets(self) -> dict[str, dict[str, OnNumber | OnClasses]]:
+        """The objectives on each predicted column."""
+        spelling: dict[str, str] = {}
+        targets: dict[str, dict[str, OnNumber | OnClasses]] = defaultdict(dict)
+        for name, objective in self.objectives.items():
+            if isinstance(objective, OnNumber | OnClasses):
+                targets[spelling.setdefault(label_key(objective.column), objective.column)][name] = objective
+        return dict(targets)
+
+    def terms(self, data: Profile) -> dict[str, Term]:
+        terms = {name: each.term(data, f"task.objectives.{name}") for name, each in self.objectives.items()}
+        if not self.targets:
+            raise InvalidInput(
+                "task.objectives: none names a column to predict; add one, such as cross_entropy"
+            )
+        for column, objectives in self.targets.items():
+            _check_together(column, objectives)
+            if f"{column}_probability" in self.targets:
+                raise InvalidInput(
+                    f"task.objectives: {column}_probability is also an output's name; rename that column"
+                )
+            _check_positive(data.column(column, "task.objectives"), objectives)
+        if self.hidden == [] and any(each.kind == "size" for each in self.objectives.values()):
+            raise InvalidInput(
+                "task.hidden: the network has no hidden units for size to remove; give it some"
+            )
+        if self.row_weight is not None:
+            _check_row_weight(data.column(self.row_weight, "task.row_weight"))
+        if not self.input_columns(data):
+            raise InvalidInput("task.inputs: no column is left to predict from; list some, or ignore fewer")
+        return terms
+
+    def predicted(self) -> list[str]:
+        return list(self.targets)
+
+    def labelled(self, data: Profile) -> list[str]:
+        classes = [each.column for each in self.objectives.values() if isinstance(each, OnClasses)]
+        return classes + self._groups
+
+    def columns(self, data: Profile) -> list[Column]:
+        return [*self.input_columns(data), *(data.column(name, "task") for name in self._named())]
+
+    def fewest_parameters(self, data: Profile) -> int:
+        return sum(a * b for a, b in pairwise([len(self.input_columns(data)), *(self.hidden or ())]))
+
+    def input_columns(self, data: Profile) -> list[Column]:
+        ignored = {data.column(name, "task.ignore").name for name in self.ignore}
+        if self.inputs is None:
+            return [column for column in self.candidates(data) if usable(column)]
+        targets = {data.column(name, "task.objectives").name for name in self.targets}
+        listed = {(column := data.column(name, "task.inputs")).name: column for name in self.inputs}
+        for name, column in listed.items():
+            if name in targets | ignored:
+                raise InvalidInput(
+                    f"task.inputs: {quote(name)} is also predicted or ignored; list it only once"
+                )
+            if column.type == "text":
+                raise InvalidInput(
+                    f"task.inputs: {quote(name)} is free text or empty; "
+                    "leave it out, or upload it with the type category"
+                )
+        return list(listed.values())
+
+    def candidates(self, data: Profile) -> list[Column]:
+        """The columns that the job gives no other part to."""
+        taken = {data.column(name, "task").name for name in (*self._named(), *self.ignore)}
+        return [column for column in data.columns if column.name not in taken]
+
+    @property
+    def _groups(self) -> list[str]:
+        return [each.group for each in self.objectives.values() if isinstance(each, Gap)]
+
+    def _named(self) -> list[str]:
+        return [*self.targets, *self._groups, *([self.row_weight] if self.row_weight is not None else [])]
+
+
+def usable(column: Column) -> bool:
+    """Whether a column can say anything about a new row."""
+    return column.type == "image" or (column.type != "text" and not column.identifier and column.distinct > 0)
+
+
+def _check_row_weight(column: Column) -> None:
+    """A profile lists the values only of a column with few. Any other is checked when training reads it."""
+    field = f"task.row_weight: {quote(column.name)}"
+    if column.type != "number" or column.missing:
+        raise InvalidInput(f"{field} must hold a number in every row")
+    counts = column.counts or {}
+    for value, rows in counts.items():
+        if float(value) < 0:
+            raise InvalidInput(f"{field} is {value} in {rows:,} row(s); give each row 0 or more")
+    if counts and not any(map(float, counts)):
+        raise InvalidInput(f"{field} is 0 in every row; give some rows more")
+
+
+def _check_together(column: str, objectives: dict[str, OnNumber | OnClasses]) -> None:
+    kinds = {name: each.kind for name, each in objectives.items()}
+    if len({isinstance(each, OnNumber) for each in objectives.values()}) > 1:
+        raise InvalidInput(
+            f"task.objectives: {quote(column)} is treated as a number and as classes; choose one"
+        )
+    for name, kind in kinds.items():
+        if kind == "quantile" and len(kinds) > 1:
+            raise InvalidInput(
+                f"task.objectives.{name}: a quantile must be the only objective on {quote(column)}; "
+                "use under and over to mix it with others"
+            )
+        if kind in _PARTNERS and not set(_PARTNERS[kind]) & set(kinds.values()):
+            raise InvalidInput(
+                f"task.objectives.{name}: {kind} alone is best served by one answer for every row; "
+                f"add an objective of kind {' or '.join(_PARTNERS[kind])} on {quote(column)}"
+            )
+
+
+def _check_positive(column: Column, objectives: dict[str, OnNumber | OnClasses]) -> None:
+    named = {
+        name: each.positive
+        for name, each in objectives.items()
+        if isinstance(each, OnClasses) and each.positive is not None
+    }
+    labels = list(column.counts or named.values())
+    found = {find_label(label, labels, f"task.objectives.{name}.positive") for name, label in named.items()}
+    if len(found) > 1:
+        raise InvalidInput(f"task.objectives: {' and '.join(named)} must name the same positive class")
+    for name, each in objectives.items():
+        if isinstance(each, Gap) and column.distinct > 2 and not named:
+            raise InvalidInput(
+                f"task.objectives.{name}.positive: {quote(column.name)} has {column.distinct} classes; "
+                "name the one whose share is compared"
+            )

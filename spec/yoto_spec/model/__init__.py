@@ -1,0 +1,1 @@
+"""A trained model: its manifest, front, goals, audits and history."""

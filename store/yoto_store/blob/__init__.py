@@ -1,0 +1,1 @@
+"""What lives in the file store: datasets, models, parameters and checkpoints."""

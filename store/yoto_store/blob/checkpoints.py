@@ -1,0 +1,30 @@
+"""A job's checkpoints, at `checkpoints/<job>/<attempt>-<step>`. Each carries its own format and checksum."""
+
+from yoto_store.blob.files import Files
+
+
+class Checkpoints:
+    """One attempt's view of them. It never touches a later attempt's, so a stale worker does no harm."""
+
+    def __init__(self, files: Files, job: str, attempt: int) -> None:
+        self._files = files
+        self._folder = f"checkpoints/{job}"
+        self._attempt = attempt
+        self._last_good: str | None = None
+
+    def newest_first(self) -> list[str]:
+        later = f"{self._folder}/{self._attempt + 1:06}"
+        return [key for key in reversed(self._files.keys(self._folder)) if key < later]
+
+    def load(self, key: str) -> bytes:
+        """The last one loaded is taken to be the one that the run goes on from."""
+        self._last_good = key
+        return self._files.get(key) or b""
+
+    def save(self, step: int, data: bytes) -> None:
+        """Keep this one and the last good one. Nothing is deleted until the new one is whole."""
+        key = f"{self._folder}/{self._attempt:06}-{step:012}"
+        self._files.put(key, data)
+        if key != self._last_good:
+            kept, self._last_good = (key, self._last_good), key
+            self._files.delete(*(old for old in self.newest_first() if old not in kept))

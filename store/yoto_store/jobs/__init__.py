@@ -1,0 +1,1 @@
+"""What lives in Redis: job records, attempts, the queue and the live workers."""

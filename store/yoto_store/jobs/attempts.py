@@ -1,0 +1,181 @@
+"""A worker's side of a job: taking it, reporting on it and ending it, and noticing workers that are gone.
+
+Each time a job is taken, its `attempts` rises. That number is the fence: what a worker asks for is done only
+while the record still runs under its number, however long the worker was frozen or cut off.
+"""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+from redis.client import Pipeline
+
+from yoto_spec.errors import NotFound
+from yoto_spec.job.progress import Note, Progress, RateSearch, Report, Started
+from yoto_spec.job.status import Job
+from yoto_spec.model.state import Staged
+from yoto_store.jobs.records import JobRecord, JobRecords, index_key, job_key, reachable
+from yoto_store.paging import members
+
+#: How many attempts in a row may die before a new checkpoint. A kill may be no fault of the job's.
+MOST_CRASHES = 3
+MOST_KILLS = 8
+
+_MOST_NOTES = 50
+
+
+class Superseded(Exception):
+    """The job was cancelled, deleted or given to another attempt."""
+
+
+class Attempt:
+    """One worker's turn at one job. Every method may be repeated after `Unavailable`."""
+
+    def __init__(self, records: JobRecords, job: JobRecord) -> None:
+        self._records = records
+        self.job = job
+
+    @classmethod
+    def claim(cls, records: JobRecords, job_id: str, worker: str) -> "Attempt | None":
+        """Take a job, unless it is no longer queued: RQ may deliver an id more than once."""
+
+        def decide(job: JobRecord) -> JobRecord:
+            if job.status != "queued":
+                return job
+            started_at = job.started_at or datetime.now(UTC)
+            return job.but(status="running", attempts=job.attempts + 1, worker=worker, started_at=started_at)
+
+        try:
+            job = records.change(job_id, decide)
+        except NotFound:
+            return None
+        return cls(records, job) if (job.status, job.worker) == ("running", worker) else None
+
+    def check(self) -> None:
+        self._change(lambda job: job)
+
+    def renew(self) -> None:
+        self.check()
+        with reachable():
+            self._records.renew(self._records.redis, self.job.id)
+
+    def report(self, reports: Sequence[Report], checkpointed: bool = False) -> None:
+        """Record news of the run, and whether it has saved a checkpoint further on than it began."""
+        self._change(
+            lambda job: _informed(job, reports).but(crashes=0 if checkpointed else job.crashes), reports
+        )
+
+    def decide(self, staged: Staged) -> None:
+        """Commit the job to publishing these files. Whichever worker holds it from now on does just that."""
+        self._change(lambda job: job.but(staged=staged))
+
+    def succeed(self, version: int | None) -> None:
+        self._change(lambda job: job.but(status="succeeded", version=version, progress=_done(job.progress)))
+
+    def fail(self, error: str) -> None:
+        self._change(lambda job: job.but(status="failed", error=error))
+
+    def release(self) -> None:
+        """Give the job back, through no fault of its own."""
+        self._change(lambda job: job.but(status="queued"))
+
+    def crash(self, cause: str, killed: bool) -> None:
+        """Try again after the process died, unless that keeps happening."""
+        note = _crash_note(self.job, cause)
+        self._change(lambda job: _crashed(_informed(job, [note]), cause, killed), [note])
+
+    def _change(self, decide: Callable[[JobRecord], JobRecord], reports: Sequence[Report] = ()) -> None:
+        def fenced(job: JobRecord) -> JobRecord:
+            if (job.status, job.attempts) != ("running", self.job.attempts):
+                raise Superseded(job.status)
+            return decide(job)
+
+        try:
+            self.job = self._records.change(self.job.id, fenced, reports)
+        except NotFound:
+            raise Superseded("deleted") from None
+
+
+def smaller_batches(job: Job) -> str:
+    """The fix for running out of memory."""
+    if half := (job.batch_size or job.spec.batch_size or 0) // 2:
+        return f"submit it again with batch_size: {half}, or use a worker with more memory"
+    return "use a smaller network, less data or a worker with more memory"
+
+
+def take_turn(records: JobRecords, chore: str, seconds: float) -> bool:
+    """True for one caller in every period, so that a chore costs the same with any number of workers."""
+    with reachable():
+        return bool(records.redis.set(f"yoto:turn:{chore}", 1, nx=True, px=round(seconds * 1000)))
+
+
+def reconcile(records: JobRecords) -> None:
+    """Requeue the jobs of workers that went silent, and deliver again what RQ lost."""
+    for job in records.running():
+        recover(records, job.id)
+
+    with reachable(), records.redis.pipeline() as pipe:
+        pipe.zrange(index_key(status="queued"), 0, -1)
+        for queue in records.queues.values():
+            pipe.lrange(queue.key, 0, -1)
+        queued, *delivered = pipe.execute()
+    lost = (job_id.decode() for job_id in set(queued).difference(*delivered))
+    for job_id, _ in members(lost, records.find):
+        _redeliver(records, job_id)
+
+
+def recover(records: JobRecords, job_id: str) -> None:
+    """Requeue a running job if its lease has run out."""
+
+    def body(pipe: Pipeline) -> None:
+        if pipe.exists(job_key(job_id, "lease")) or not (job := records.find(job_id, pipe)):
+            return
+        # No worker could renew while Redis was down, so all get some time after it starts.
+        uptime = pipe.info("server")["uptime_in_seconds"]
+        if job.status == "running" and uptime > records.settings.lease_seconds / 2:
+            cause = f"worker {job.worker} stopped answering"
+            note = _crash_note(job, cause)
+            pipe.multi()
+            records.write(pipe, job, _crashed(_informed(job, [note]), cause, killed=True), [note])
+
+    records.transaction(body, job_key(job_id), job_key(job_id, "lease"))
+
+
+def _redeliver(records: JobRecords, job_id: str) -> None:
+    def body(pipe: Pipeline) -> None:
+        if (job := records.find(job_id, pipe)) and job.status == "queued":
+            pipe.multi()
+            pipe.lrem(records.queues[job.spec.device].key, 0, job_id)
+            records.deliver(pipe, job, at_front=True)
+
+    records.transaction(body, job_key(job_id))
+
+
+def _crash_note(job: JobRecord, cause: str) -> Note:
+    return Note(message=f"attempt {job.attempts} ended early: {cause}")
+
+
+def _crashed(job: JobRecord, cause: str, killed: bool) -> JobRecord:
+    crashes = job.crashes + 1
+    if job.staged or crashes < (MOST_KILLS if killed else MOST_CRASHES):
+        return job.but(status="queued", crashes=crashes)
+    fix = f"If it ran out of memory, {smaller_batches(job)}; otherwise" if killed else "See its log, then"
+    error = f"{crashes} attempts in a row died before a new checkpoint; in the last, {cause}"
+    return job.but(status="failed", crashes=crashes, error=f"{error}. {fix} resume the job")
+
+
+def _informed(job: JobRecord, reports: Sequence[Report]) -> JobRecord:
+    for report in reports:
+        match report:
+            case Started(steps=steps, device=device, batch_size=size, resumed_from=step):
+                job = job.but(steps=steps, device=device, batch_size=size, resumed_from=step, step=step or 0)
+            case Progress():
+                job = job.but(progress=report, step=report.step, steps=report.steps)
+            case RateSearch():
+                job = job.but(rate_search=report)
+            case Note(message=message) if message not in job.notes:
+                job = job.but(notes=[*job.notes, message][-_MOST_NOTES:])
+    return job
+
+
+def _done(progress: Progress | None) -> Progress | None:
+    return progress and progress.model_copy(update={"eta_seconds": 0.0})

@@ -1,0 +1,33 @@
+"""The live workers. Each announces itself again and again, and is forgotten when it falls silent."""
+
+from typing import cast
+
+from yoto_spec.job.status import WorkerInfo
+from yoto_store.jobs.records import JobRecords, reachable
+
+_NAMES = "yoto:workers"
+
+
+def announce(records: JobRecords, worker: WorkerInfo) -> None:
+    with reachable(), records.redis.pipeline() as pipe:
+        pipe.set(_key(worker.name), worker.model_dump_json(), px=round(records.settings.lease_seconds * 1000))
+        pipe.sadd(_NAMES, worker.name)
+        pipe.execute()
+
+
+def retire(records: JobRecords, name: str) -> None:
+    with reachable():
+        records.redis.delete(_key(name))
+
+
+def live(records: JobRecords) -> list[WorkerInfo]:
+    with reachable():
+        names = sorted(name.decode() for name in cast(set[bytes], records.redis.smembers(_NAMES)))
+        found = cast(list[bytes | None], records.redis.mget(map(_key, names))) if names else []
+        if silent := [name for name, data in zip(names, found, strict=True) if data is None]:
+            records.redis.srem(_NAMES, *silent)
+    return [WorkerInfo.model_validate_json(data) for data in found if data is not None]
+
+
+def _key(name: str) -> str:
+    return f"yoto:worker:{name}"
