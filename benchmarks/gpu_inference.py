@@ -18,7 +18,7 @@ from yoto_engine.export.graphs import example_call
 from yoto_engine.export.operation_module import OperationModule
 from yoto_engine.formats.onnx_sessions import onnx_functions
 from yoto_engine.inference.torch_runtime import torch_functions
-from yoto_engine.nn.weights import survey
+from yoto_engine.nn.weights import spread_points
 from yoto_spec.model.manifest import Bundle
 
 
@@ -31,7 +31,7 @@ def compare(name: str, bundle: Bundle, table: Table) -> Iterator[list[object]]:
     ]
     for rows in (1, 10, 60):
         batch = example_call(
-            task, operation, task.sample_inputs(Rows.all(table)[:rows]), survey(task.space, 8)
+            task, operation, task.sample_inputs(Rows.all(table)[:rows]), spread_points(task.space, 8)
         )
         mine, *others = in_turns([partial(milliseconds, partial(each, batch), 30) for each in functions])
         error = np.abs(functions[0](batch)[-1] - functions[-1](batch)[-1]).max()

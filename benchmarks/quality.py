@@ -11,7 +11,7 @@ import torch
 from benchmarks.reporting import print_table
 from yoto_engine.dataset.table import Table
 from yoto_engine.jobs.train import train
-from yoto_engine.training.callbacks import Unattended
+from yoto_engine.training.callbacks import NullCallbacks
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import TrainingFailed
 from yoto_spec.job.optimizers import AdamConfig
@@ -41,7 +41,7 @@ class Sweep:
 
     def _train(self, spec: JobSpec) -> tuple[Bundle, float] | None:
         try:
-            bundle = train(spec, self.data, self.held_out, host := Unattended(), Limits())
+            bundle = train(spec, self.data, self.held_out, host := NullCallbacks(), Limits())
         except TrainingFailed as error:
             print(f"{spec.weights}: {error}", file=sys.stderr)
             return None

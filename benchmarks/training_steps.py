@@ -30,15 +30,15 @@ from yoto_engine.jobs.train import prepare
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_engine.training.batches import place
-from yoto_engine.training.callbacks import Unattended
+from yoto_engine.training.callbacks import NullCallbacks
 from yoto_engine.training.loop import Loop
-from yoto_engine.training.plan import Plan
+from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.validation import Validation
 from yoto_spec.config.limits import Limits
 from yoto_spec.job.spec import JobSpec
 
 Stepper = Callable[[], object]
-Trainer = Callable[[Task[Any, Any], Batch, Plan], Stepper]
+Trainer = Callable[[Task[Any, Any], Batch, TrainingPlan], Stepper]
 #: A job, its data and its other datasets.
 Case = tuple[JobSpec, Table, dict[str, Table]]
 
@@ -53,7 +53,7 @@ def weighted_loss(task: Task[Any, Any], batch: Batch) -> torch.Tensor:
     )
 
 
-def plain(task: Task[Any, Any], examples: Batch, plan: Plan) -> Stepper:
+def plain(task: Task[Any, Any], examples: Batch, plan: TrainingPlan) -> Stepper:
     loader = DataLoader(StackDataset(**examples), plan.batch_size, shuffle=True, drop_last=True)
     batches = (batch for _ in range(10**9) for batch in loader)
     optimizer = torch.optim.Adam(task.train().parameters(), 1e-3)
@@ -68,7 +68,7 @@ def plain(task: Task[Any, Any], examples: Batch, plan: Plan) -> Stepper:
     return step
 
 
-def expert(task: Task[Any, Any], examples: Batch, plan: Plan) -> Stepper:
+def expert(task: Task[Any, Any], examples: Batch, plan: TrainingPlan) -> Stepper:
     resident = place(examples, task.device)
     task.train().to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(task.parameters(), 1e-3, fused=True)
@@ -87,10 +87,10 @@ def expert(task: Task[Any, Any], examples: Batch, plan: Plan) -> Stepper:
     return step
 
 
-def ours(task: Task[Any, Any], examples: Batch, plan: Plan, steps: int) -> Stepper:
+def ours(task: Task[Any, Any], examples: Batch, plan: TrainingPlan, steps: int) -> Stepper:
     resident = place(examples, task.device)
     validation = Validation(task, {name: tensor[:8] for name, tensor in resident.items()}, 8)
-    loop = Loop(task, replace(plan, steps=steps, lr=1e-3), resident, validation, Unattended())
+    loop = Loop(task, replace(plan, steps=steps, lr=1e-3), resident, validation, NullCallbacks())
     task.train()
     return loop.advance
 
@@ -120,7 +120,7 @@ def start(case: Case, trainer: Trainer, steps: int) -> float:
     """Set up this process's loop, and give the seconds that its first steps take."""
     global _step
     task, parts = prepare(*case, Limits())
-    plan = Plan.of(case[0], task.defaults(len(parts.training)), len(parts.training))
+    plan = TrainingPlan.of(case[0], task.defaults(len(parts.training)), len(parts.training))
     _step = trainer(task, task.examples(parts.training), plan)
     return milliseconds(_step, steps) * steps / 1000
 

@@ -20,7 +20,7 @@ from yoto_spec.job.spec import JobSpec
 from yoto_store.blob.checkpoints import Checkpoints
 from yoto_store.blob.files import Files, LocalFiles
 from yoto_store.blob.models import ModelStore
-from yoto_store.job_inputs import Loans
+from yoto_store.job_inputs import JobInputs
 from yoto_store.jobs.store import new_job_id
 from yoto_workers.compile_cache import keep_kernels_private
 
@@ -44,7 +44,7 @@ def train_here(
     key = sha256(spec.model_dump_json().encode()).hexdigest()[:24]
     scratch = LocalFiles(settings.home / "train")
     with (
-        Loans(files) as loans,
+        JobInputs(files) as loans,
         training_display() as show,
         _Terminal(Checkpoints(scratch, key, 1), show) as host,
     ):

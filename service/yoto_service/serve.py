@@ -10,7 +10,7 @@ from yoto_service.base.settings import ServiceSettings
 from yoto_service.grpc.server import grpc_server
 from yoto_service.http.base import base_app
 from yoto_service.http.server import http_server
-from yoto_service.inference.service import Core
+from yoto_service.inference.service import InferenceService
 from yoto_spec.config.logs import configure_logging
 from yoto_spec.errors import Unavailable
 
@@ -25,7 +25,7 @@ def serve(settings: ServiceSettings) -> None:
 
 def _replica(settings: ServiceSettings) -> None:
     configure_logging()
-    core = Core(settings)
+    core = InferenceService(settings)
     shared = settings.processes > 1
     run_servers(
         grpc_server(settings, core, shared=shared),

@@ -22,7 +22,7 @@ def tidy(files: Files, records: JobRecords, job_id: str) -> None:
                 files.delete_folder(f"{folder}/{attempt}")
 
 
-def sweep(files: Files, records: JobRecords) -> None:
+def collect_garbage(files: Files, records: JobRecords) -> None:
     """Delete what nobody has needed for the retention time.
 
     Age matters even for a job that Redis does not know, because `yoto train` writes here without it.

@@ -11,7 +11,7 @@ from yoto_store.blob.models import ModelStore
 from yoto_store.blob.parameters import ParameterStore
 
 
-class Loans(ExitStack):
+class JobInputs(ExitStack):
     """The engine's `Library`."""
 
     def __init__(self, files: Files) -> None:

@@ -10,8 +10,8 @@ import pytest
 from tests.support.bundles import SHOP_INPUTS, shop_columns, table_of
 from tests.support.runs import fit, supervised
 from yoto_engine.inference.predictor import Predictor
-from yoto_engine.training.callbacks import Unattended
-from yoto_engine.training.checkpoint import Checkpoint, Place
+from yoto_engine.training.callbacks import NullCallbacks
+from yoto_engine.training.checkpoint import Checkpoint, TrainState
 from yoto_spec.errors import Unreadable
 from yoto_spec.model.manifest import Bundle, Manifest
 
@@ -32,7 +32,7 @@ CALLS = {
 
 
 @dataclass
-class Saving(Unattended):
+class Saving(NullCallbacks):
     saved: list = field(default_factory=list)
 
     def save_checkpoint(self, step, checkpoint):
@@ -68,4 +68,4 @@ def test_a_stored_checkpoint_resumes():
 
 def test_a_checkpoint_from_a_newer_release_asks_for_an_upgrade():
     with pytest.raises(Unreadable, match="upgrade yoto-serve"):
-        Checkpoint.first_whole([Checkpoint(Place(format=2, lr=1), {}).encode()])
+        Checkpoint.first_whole([Checkpoint(TrainState(format=2, lr=1), {}).encode()])

@@ -5,7 +5,7 @@ def test_work_is_quick_only_once_it_has_been_timed_as_quick(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(executor, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(executor, "QUICK_SECONDS", 0.001)
-    lane = executor.Lane("test")
+    lane = executor.AdaptiveExecutor("test")
 
     def is_quick_after(seconds):
         lane.here("small", lambda: clock.append(clock.pop() + seconds))

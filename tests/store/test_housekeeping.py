@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.records import bundle_of, job_spec
 from yoto_store.blob.models import ModelStore
-from yoto_store.housekeeping import sweep
+from yoto_store.housekeeping import collect_garbage
 from yoto_store.jobs.attempts import Attempt
 from yoto_store.jobs.records import job_key
 
@@ -44,7 +44,7 @@ def test_only_what_has_long_been_abandoned_goes(jobs, folder, age):
     age()
     leave_files(folder, "unknown-but-new")
 
-    sweep(folder, jobs.records)
+    collect_garbage(folder, jobs.records)
     kept = {queued, just_cancelled, "unknown-but-new"}
     assert owners(folder) == (kept, kept | {"published"})
     assert folder.keys("unfinished") == {}
@@ -56,7 +56,7 @@ def test_a_succeeded_job_keeps_only_what_it_published(jobs, folder):
     attempt = Attempt.claim(jobs.records, job_id, "w")
     attempt.decide(staged := models.stage("m", bundle_of(), job_id, attempt=2))
     attempt.succeed(models.publish(staged))
-    sweep(folder, jobs.records)
+    collect_garbage(folder, jobs.records)
     assert folder.folders("checkpoints") == []
     assert folder.folders(f"models/m/files/{job_id}") == ["2"]
 
@@ -67,5 +67,5 @@ def test_a_lost_log_entry_costs_no_files(jobs, folder, age):
         models.publish(models.stage("m", bundle_of(), job_id))
     folder.delete("models/m/log/00000002.json")
     age()
-    sweep(folder, jobs.records)
+    collect_garbage(folder, jobs.records)
     assert folder.folders("models/m/files") == ["a", "b", "c"]

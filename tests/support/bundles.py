@@ -108,9 +108,9 @@ def job(task, **settings):
 
 def train(table, task, held_out=None, host=None, **settings):
     from yoto_engine.jobs import train as training
-    from yoto_engine.training.callbacks import Unattended
+    from yoto_engine.training.callbacks import NullCallbacks
 
-    return training.train(job(task, **settings), table, held_out or {}, host or Unattended(), Limits())
+    return training.train(job(task, **settings), table, held_out or {}, host or NullCallbacks(), Limits())
 
 
 @cache

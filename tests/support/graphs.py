@@ -6,8 +6,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from yoto_engine.jobs.train import prepare
-from yoto_engine.training.plan import Plan
-from yoto_engine.training.step import Step
+from yoto_engine.training.plan import TrainingPlan
+from yoto_engine.training.step import TrainStep
 from yoto_spec.config.limits import Limits
 
 # On a GPU these read a tensor back, or copy Python numbers over.
@@ -22,8 +22,8 @@ class no_host_traffic(TorchDispatchMode):
 
 def check_step(spec, table, held_out):
     task, parts = prepare(spec, table, held_out, Limits())
-    plan, batch = Plan.of(spec, task.defaults(8), 8), task.examples(parts.training[:8])
-    step = Step(task.train(), plan, 1e-3, batch, 1e30, None, capturable=True)
+    plan, batch = TrainingPlan.of(spec, task.defaults(8), 8), task.examples(parts.training[:8])
+    step = TrainStep(task.train(), plan, 1e-3, batch, 1e30, None, capturable=True)
     step()
     with no_host_traffic():
         step()
@@ -33,4 +33,4 @@ def check_step(spec, table, held_out):
         step()
     with torch.compiler.set_stance("fail_on_recompile"):
         step()
-    assert step.sound_steps.min() == 4
+    assert step.steps_before_divergence.min() == 4

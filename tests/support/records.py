@@ -3,7 +3,7 @@
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.weights import Term, WeightSpace
 from yoto_spec.model.fronts import Front
-from yoto_spec.model.manifest import Bundle, Manifest, Size
+from yoto_spec.model.manifest import Bundle, Manifest, ModelSize
 
 
 def job_spec(**fields):
@@ -17,7 +17,7 @@ def bundle_of(content=b"parameters"):
         package="yoto-serve",
         operations={},
         space=WeightSpace(terms={"kl": Term()}),
-        size=Size(parameters=1, sparsity=0, bytes=len(content)),
+        size=ModelSize(parameters=1, sparsity=0, bytes=len(content)),
         runtime="torch",
         spec=job_spec(),
         front=Front(points=[], rows=0),

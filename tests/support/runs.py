@@ -13,7 +13,7 @@ from yoto_engine.evaluation.scoring import same_noise, score
 from yoto_engine.jobs.train import prepare
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.protocol import Task
-from yoto_engine.training.callbacks import Unattended
+from yoto_engine.training.callbacks import NullCallbacks
 from yoto_engine.training.run import run
 from yoto_spec.config.limits import Limits
 from yoto_spec.job.progress import Report
@@ -54,8 +54,8 @@ class Run:
         return {name: each.detach().numpy() for name, each in self.task.run(operation, inputs, point).items()}
 
 
-def fit(table: Table, task: dict[str, Any], host: Unattended | None = None, **settings: Any) -> Run:
-    spec, host = job(task, **settings), host or Unattended()
+def fit(table: Table, task: dict[str, Any], host: NullCallbacks | None = None, **settings: Any) -> Run:
+    spec, host = job(task, **settings), host or NullCallbacks()
     network, parts = prepare(spec, table, {}, Limits())
     training, validation = network.examples(parts.training), network.examples(parts.validation)
     started = time.process_time()

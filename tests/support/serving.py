@@ -22,7 +22,7 @@ from yoto_service.base.settings import ServiceSettings
 from yoto_service.grpc.server import grpc_server
 from yoto_service.http.base import base_app
 from yoto_service.http.server import http_server
-from yoto_service.inference.service import Core
+from yoto_service.inference.service import InferenceService
 from yoto_store.blob.files import Files
 from yoto_store.blob.models import ModelStore
 
@@ -57,7 +57,7 @@ class Server:
         self.models = models_at(home)
         for name, bundle in (bundles or {}).items():
             publish(self.models, name, bundle)
-        self.core = Core(self.settings, store)
+        self.core = InferenceService(self.settings, store)
 
     def run(self, coroutine):
         """gRPC's asyncio side wants one loop in a process, so asynchronous clients run on the server's."""

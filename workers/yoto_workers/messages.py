@@ -37,7 +37,7 @@ class Advanced(Record):
     type: Literal["advanced"] = "advanced"
 
 
-class Outcome(Record):
+class AttemptResult(Record):
     """How training ended. With no files, measurement or error, it stopped because it was asked to."""
 
     type: Literal["outcome"] = "outcome"
@@ -53,6 +53,6 @@ class Exited(Record):
     code: int
 
 
-Message = Report | Ready | Alive | Advanced | Outcome | Exited
+Message = Report | Ready | Alive | Advanced | AttemptResult | Exited
 
 MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])

@@ -17,7 +17,7 @@ from rq.worker import BaseWorker, DequeueStrategy, WorkerStatus
 log = structlog.get_logger()
 
 
-class Deliveries(BaseWorker):
+class QueueListener(BaseWorker):
     """An RQ worker that hands each id to `run`, so nothing that is named in Redis is ever imported."""
 
     max_connection_wait_time = 1.0

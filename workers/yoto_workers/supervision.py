@@ -11,7 +11,7 @@ from yoto_spec.model.state import Staged
 from yoto_store.blob.models import ModelStore
 from yoto_store.jobs.attempts import Attempt, Superseded
 from yoto_store.settings import StoreSettings
-from yoto_workers.messages import Advanced, Alive, Assignment, Exited, Outcome, Ready
+from yoto_workers.messages import Advanced, Alive, Assignment, AttemptResult, Exited, Ready
 from yoto_workers.retries import patiently
 from yoto_workers.trainer import Trainer
 
@@ -55,7 +55,7 @@ class Supervision:
         else:
             self._patiently(lambda: attempt.crash(_cause(code), killed=code == -signal.SIGKILL))
 
-    def _train(self) -> tuple[Outcome | None, int]:
+    def _train(self) -> tuple[AttemptResult | None, int]:
         """Watch a child until it exits: what it said of its end, if anything, and its exit code."""
         self._trainer.start(Assignment(job=self._attempt.job, settings=self._settings))
         outcome = None
@@ -64,7 +64,7 @@ class Supervision:
                 match message:
                     case Exited(code=code):
                         return outcome, code
-                    case Outcome():
+                    case AttemptResult():
                         outcome = message
                     case Alive(frozen=frozen):
                         self._frozen = frozen

@@ -22,9 +22,9 @@ from yoto_store.audits import Audits
 from yoto_store.blob.checkpoints import Checkpoints
 from yoto_store.blob.files import Files
 from yoto_store.blob.models import ModelStore
-from yoto_store.job_inputs import Loans
+from yoto_store.job_inputs import JobInputs
 from yoto_store.jobs.attempts import smaller_batches
-from yoto_workers.messages import Advanced, Alive, Assignment, Message, Outcome
+from yoto_workers.messages import Advanced, Alive, Assignment, AttemptResult, Message
 from yoto_workers.retries import patiently
 from yoto_workers.tensorboard import Curves
 
@@ -46,12 +46,12 @@ def run(assignment: Assignment, send: Callable[[Message], None]) -> None:
     try:
         outcome = host.train()
     except (Interrupted, Unavailable):
-        outcome = Outcome()
+        outcome = AttemptResult()
     except YotoError as error:
-        outcome = Outcome(error=str(error))
+        outcome = AttemptResult(error=str(error))
     except Exception as error:
         log.exception("training raised")
-        outcome = Outcome(error=_explain(error, host.job))
+        outcome = AttemptResult(error=_explain(error, host.job))
     send(outcome)
 
 
@@ -75,20 +75,22 @@ class _Host:
         self._stopping = False
         self._told: set[str] = set()
 
-    def train(self) -> Outcome:
+    def train(self) -> AttemptResult:
         job, spec, models = self.job, self.job.spec, ModelStore(self._files)
         if published := self._patiently(lambda: self._published(models)):
-            return Outcome(staged=published)
-        with Loans(self._files) as loans:
+            return AttemptResult(staged=published)
+        with JobInputs(self._files) as loans:
             loans.callback(self._curves.flush)
             data, held_out = self._patiently(lambda: open_tables(spec, loans))
             origin = self._patiently(lambda: Origin.of(spec, loans))
             if (audited := job.audits) is not None:
                 front = measure(spec, data, held_out, self, Limits(), origin)
                 self._patiently(lambda: Audits(self._files, models, audited).keep(job.id, front))
-                return Outcome(measured=True)
+                return AttemptResult(measured=True)
             bundle = train(spec, data, held_out, self, Limits(), origin)
-        return Outcome(staged=self._patiently(lambda: models.stage(job.model, bundle, job.id, job.attempts)))
+        return AttemptResult(
+            staged=self._patiently(lambda: models.stage(job.model, bundle, job.id, job.attempts))
+        )
 
     def _published(self, models: ModelStore) -> Staged | None:
         """What the job has published already, if Redis was restored or failed over to a time before that.

@@ -22,7 +22,7 @@ from yoto_store.jobs.attempts import Attempt, Superseded
 from yoto_store.jobs.records import QUEUES, JobRecords, connect
 from yoto_store.settings import StoreSettings
 from yoto_workers.compile_cache import keep_kernels_private
-from yoto_workers.queue_listener import Deliveries
+from yoto_workers.queue_listener import QueueListener
 from yoto_workers.retries import patiently
 from yoto_workers.supervision import Supervision
 from yoto_workers.trainer import Trainer
@@ -73,7 +73,9 @@ class Worker:
         beat = self._settings.lease_seconds / 5
         self._every(beat, self._announce)
         self._every(beat, lambda: attempts.reconcile(self._records), turn="reconcile")
-        self._every(_SWEEP_SECONDS, lambda: housekeeping.sweep(self._files, self._records), turn="sweep")
+        self._every(
+            _SWEEP_SECONDS, lambda: housekeeping.collect_garbage(self._files, self._records), turn="sweep"
+        )
         try:
             with closing(self._trainer):
                 if self._trainer.warm(self.stopping):
@@ -90,7 +92,7 @@ class Worker:
         log.info("worker ready", devices=self._info.devices, gpu=gpu)
         queues = [name for device, name in QUEUES.items() if device in ("auto", *self._info.devices)]
         # RQ changes its client's timeouts, so it gets one of its own.
-        Deliveries(self._info.name, queues, connect(self._settings), self._take, self.stopping).listen()
+        QueueListener(self._info.name, queues, connect(self._settings), self._take, self.stopping).listen()
 
     def _take(self, job_id: str) -> None:
         with structlog.contextvars.bound_contextvars(job=job_id):

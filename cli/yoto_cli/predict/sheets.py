@@ -12,7 +12,7 @@ import pyarrow as pa
 from yoto_cli.output.files import replacing
 from yoto_cli.output.terminal import remark
 from yoto_cli.predict.csv_files import Write, csv_file
-from yoto_spec.api.inference import OperationInfo, Outcome, PortInfo
+from yoto_spec.api.inference import OperationInfo, PointResult, PortInfo
 from yoto_spec.compressed import SUFFIX
 from yoto_spec.datasets import claim_name, label_key
 from yoto_spec.errors import InvalidInput, quote
@@ -33,7 +33,7 @@ class Sheet:
         varied = [term for term in grid[0] if len({weights[term] for weights in grid}) > 1]
         self._suffixes = ["".join(f"@{term}={weights[term]:.12g}" for term in varied) for weights in grid]
 
-    def add(self, chunk: Mapping[str, pa.Array], outcomes: Sequence[Outcome]) -> None:
+    def add(self, chunk: Mapping[str, pa.Array], outcomes: Sequence[PointResult]) -> None:
         copied = {name: values for name, values in chunk.items() if not pa.types.is_binary(values.type)}
         added = [
             column

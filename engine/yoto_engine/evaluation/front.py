@@ -12,7 +12,7 @@ from torch import Tensor
 
 from yoto_engine.evaluation.scoring import score
 from yoto_engine.formats.ports import Array
-from yoto_engine.nn.weights import survey
+from yoto_engine.nn.weights import spread_points
 from yoto_engine.task.metrics import Statistic
 from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_spec.errors import InvalidInput
@@ -27,7 +27,7 @@ _NORMAL = NormalDist()
 class _Estimate:
     measurement: Measurement
     #: How far each resample of the rows overstates it, in standard errors.
-    flattery: Tensor
+    bootstrap_z: Tensor
 
 
 def measure_front(
@@ -48,7 +48,7 @@ def measure_front(
     resamples = torch.from_numpy(
         np.random.default_rng(0).multinomial(count, [1 / count] * count, _RESAMPLES)
     ).double()
-    grid = grid or survey(task.space, defaults.front_points * min(max(len(task.space.ranges), 1), 3))
+    grid = grid or spread_points(task.space, defaults.front_points * min(max(len(task.space.ranges), 1), 3))
     losses, metrics = [], []
     for scores in score(task, examples, grid, defaults.chunk, torch.from_numpy(blocks)):
         losses.append(_estimate_all({term: scores.losses[term] for term in task.space.terms}, resamples))
@@ -117,8 +117,8 @@ def _chances(curve: list[_Estimate]) -> float:
 
     Neighbouring λ err together, so it is far below the number of points.
     """
-    flattery = torch.stack([estimate.flattery for estimate in curve])
-    luckiest = max(float(side.amax(0).quantile(0.9)) for side in (flattery, -flattery))
+    bootstrap_z = torch.stack([estimate.bootstrap_z for estimate in curve])
+    luckiest = max(float(side.amax(0).quantile(0.9)) for side in (bootstrap_z, -bootstrap_z))
     return round(max(math.log(0.9) / math.log(min(_NORMAL.cdf(luckiest), 1 - 1e-6)), 1.0), 2)
 
 

@@ -40,7 +40,7 @@ def score(
     totals: list[tuple[dict[str, Statistic], dict[str, Statistic]]] = [({}, {}) for _ in points]
     with same_noise(device):
         for rows, given in chunks(examples, chunk, device):
-            batch = {**given, **task.in_advance(given)}
+            batch = {**given, **task.precompute(given)}
             for at, (point, (losses, metrics)) in enumerate(zip(points, totals, strict=True), 1):
                 with _rewinding(device) if at < len(points) else nullcontext():
                     scores = task.scores(batch, Weights.repeat(task.space, point, count_rows(batch), device))

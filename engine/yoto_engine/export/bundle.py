@@ -8,13 +8,13 @@ import torch
 from yoto_engine.formats.onnx_sessions import graph_file
 from yoto_engine.formats.ports import Array
 from yoto_engine.formats.tensor_files import PARAMETERS, pack, unpack
-from yoto_engine.nn.weights import survey
+from yoto_engine.nn.weights import spread_points
 from yoto_engine.task.procedural import ProceduralTask, passes
 from yoto_engine.task.protocol import Task
 from yoto_engine.task.registry import find_task
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.model.fronts import Front
-from yoto_spec.model.manifest import Bundle, Manifest, Size
+from yoto_spec.model.manifest import Bundle, Manifest, ModelSize
 
 
 def assemble(
@@ -28,7 +28,7 @@ def assemble(
     task.cpu().eval()
     parameters = {name: tensor.numpy() for name, tensor in task.state_dict().items()}
     files = {PARAMETERS: pack(parameters)}
-    points = survey(task.space, 5)
+    points = spread_points(task.space, 5)
     try:
         exported = {
             name: graphs.export(task, name, graphs.example_call(task, name, example, points), parameters)
@@ -46,7 +46,7 @@ def assemble(
         package=find_task(spec.task.kind).package,
         operations=task.operations,
         space=task.space,
-        size=Size(parameters=count, sparsity=zeros / count, bytes=sum(map(len, files.values()))),
+        size=ModelSize(parameters=count, sparsity=zeros / count, bytes=sum(map(len, files.values()))),
         runtime="onnx" if exported else "torch",
         spec=spec,
         notes=notes,

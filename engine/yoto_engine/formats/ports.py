@@ -32,7 +32,7 @@ def is_column(port: Port) -> bool:
 
 
 @contextmanager
-def blaming(port: str, row: int) -> Iterator[None]:
+def with_row_context(port: str, row: int) -> Iterator[None]:
     """Name one row of one input in any refusal from inside."""
     try:
         yield

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from yoto_engine.formats import cells, images
-from yoto_engine.formats.ports import UNSEEN, Array, Values, Vocabulary, blaming
+from yoto_engine.formats.ports import UNSEEN, Array, Values, Vocabulary, with_row_context
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.model.manifest import Port
@@ -85,7 +85,7 @@ def read_pictures(port: Port, values: Any, as_pixels: bool, limits: Limits) -> A
     pictures = np.empty((len(values), *shape), np.uint8) if shape else np.empty(len(values), object)
     pixels = 0
     for row, value in enumerate(values):
-        with blaming(port.name, row):
+        with with_row_context(port.name, row):
             picture = (
                 images.conform(value, shape) if as_pixels else images.decode(_file(value), shape, limits)
             )
@@ -117,7 +117,7 @@ def _file(value: object) -> bytes:
 def read_files(port: Port, values: Values) -> Array:
     files = np.empty(len(values), object)
     for row, value in enumerate(values):
-        with blaming(port.name, row):
+        with with_row_context(port.name, row):
             files[row] = _file(value)
     return files
 

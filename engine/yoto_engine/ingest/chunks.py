@@ -34,7 +34,7 @@ class Chunk(NamedTuple):
 
 
 @dataclass
-class Reading:
+class ReadContext:
     """One reading of one file: what was asked for, and what the readers learn on the way."""
 
     options: ReadOptions

@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from yoto_engine.ingest.chunks import Reading
+from yoto_engine.ingest.chunks import ReadContext
 from yoto_engine.ingest.spool import Spool
-from yoto_engine.ingest.typing.column_plans import Plan, plan_columns
+from yoto_engine.ingest.typing.column_plans import ColumnPlan, plan_columns
 from yoto_engine.ingest.typing.column_types import given_types, refine
-from yoto_engine.ingest.typing.distinct import Tally
+from yoto_engine.ingest.typing.distinct import DistinctCounter
 from yoto_spec.config.limits import Limits
 from yoto_spec.datasets import Column, Profile, ReadOptions
 
@@ -30,7 +30,7 @@ HASHES = 2**22
 def ingest(source: Path, target: Path, *, filename: str, options: ReadOptions, limits: Limits) -> Profile:
     """Read the file or folder at `source`, which the user calls `filename`, and write `target`."""
     with TemporaryDirectory(dir=target.parent) as scratch:
-        reading = Reading(options, limits, Path(scratch))
+        reading = ReadContext(options, limits, Path(scratch))
         spool = Spool(source, filename, reading)
         plans = plan_columns(spool.surveys, given_types(spool.names, reading), reading, {})
         profile = _write(spool, plans, reading.scratch / "table", reading)
@@ -38,8 +38,8 @@ def ingest(source: Path, target: Path, *, filename: str, options: ReadOptions, l
     return profile
 
 
-def _write(spool: Spool, plans: dict[str, Plan], path: Path, reading: Reading) -> Profile:
-    tallies = {name: Tally(min(2**16, HASHES // len(plans))) for name in plans}
+def _write(spool: Spool, plans: dict[str, ColumnPlan], path: Path, reading: ReadContext) -> Profile:
+    tallies = {name: DistinctCounter(min(2**16, HASHES // len(plans))) for name in plans}
     with ExitStack() as stack:
         writer = None
         for columns in spool.read(plans):
@@ -62,7 +62,7 @@ def _write(spool: Spool, plans: dict[str, Plan], path: Path, reading: Reading) -
     return Profile(rows=spool.rows, columns=described, notes=reading.notes)
 
 
-def _writer(path: Path, schema: pa.Schema, plans: dict[str, Plan]) -> pq.ParquetWriter:
+def _writer(path: Path, schema: pa.Schema, plans: dict[str, ColumnPlan]) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         path,
         schema,
@@ -73,7 +73,7 @@ def _writer(path: Path, schema: pa.Schema, plans: dict[str, Plan]) -> pq.Parquet
     )
 
 
-def _describe(plan: Plan, spool: Spool, tally: Tally) -> Column:
+def _describe(plan: ColumnPlan, spool: Spool, tally: DistinctCounter) -> Column:
     kind, identifier = plan.column.type, False
     if not plan.given:
         kind, identifier = refine(plan.column, spool.surveys[plan.column.name], tally.filled, tally.distinct)

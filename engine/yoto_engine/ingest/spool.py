@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from yoto_engine.ingest import vectors
-from yoto_engine.ingest.chunks import Chunk, Reading
+from yoto_engine.ingest.chunks import Chunk, ReadContext
 from yoto_engine.ingest.readers.dispatch import read_source
-from yoto_engine.ingest.typing.column_plans import Plan
-from yoto_engine.ingest.typing.column_stats import Survey
+from yoto_engine.ingest.typing.column_plans import ColumnPlan
+from yoto_engine.ingest.typing.column_stats import ColumnStats
 from yoto_spec.datasets import label_key
 from yoto_spec.errors import InvalidInput, quote
 
@@ -21,9 +21,9 @@ _TOTALS = {"total", "totals", "grand total", "sum", "gesamt", "summe"}
 class Spool:
     """A source that has been read once: its surveys, and its chunks on disk."""
 
-    def __init__(self, source: Path, filename: str, reading: Reading) -> None:
+    def __init__(self, source: Path, filename: str, reading: ReadContext) -> None:
         self.rows = 0
-        self.surveys: dict[str, Survey] = {}
+        self.surveys: dict[str, ColumnStats] = {}
         self._path = reading.scratch / "spool"
         self._chunks = 0
         names: dict[str, None] = {}
@@ -36,7 +36,7 @@ class Spool:
                 for name, column in columns.items():
                     if pa.types.is_dictionary(column.type):
                         if name not in self.surveys:
-                            self.surveys[name] = Survey(reading.options)
+                            self.surveys[name] = ColumnStats(reading.options)
                         self.surveys[name].add(column, chunk.rows)
                 batch = pa.record_batch({"": chunk.rows, **columns})
                 with pa.ipc.new_stream(file, batch.schema) as writer:
@@ -56,7 +56,7 @@ class Spool:
         if not reading.image_shapes:
             _refuse_totals(chunk)
 
-    def read(self, plans: dict[str, Plan]) -> Iterator[dict[str, pa.Array]]:
+    def read(self, plans: dict[str, ColumnPlan]) -> Iterator[dict[str, pa.Array]]:
         """Each chunk's columns as dictionaries of typed values, but pictures as they are."""
         with pa.OSFile(str(self._path)) as file:
             for _ in range(self._chunks):
@@ -79,7 +79,7 @@ def _encode(array: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(encoded.indices, vectors.trim(encoded.dictionary), safe=False)
 
 
-def _convert(array: pa.DictionaryArray, plan: Plan, is_full: bool) -> pa.DictionaryArray:
+def _convert(array: pa.DictionaryArray, plan: ColumnPlan, is_full: bool) -> pa.DictionaryArray:
     values, column = array.dictionary, plan.column
     if not is_full and (blank := vectors.blanks(values, plan.blanks)).any():
         values = pc.if_else(blank, None, values)

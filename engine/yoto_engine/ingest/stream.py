@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from yoto_engine.formats.images import Shape, encode_png
 from yoto_engine.ingest import vectors
-from yoto_engine.ingest.chunks import Reading
+from yoto_engine.ingest.chunks import ReadContext
 from yoto_engine.ingest.spool import Spool
-from yoto_engine.ingest.typing.column_plans import Plan, plan_columns
+from yoto_engine.ingest.typing.column_plans import ColumnPlan, plan_columns
 from yoto_spec.config.limits import Limits
 from yoto_spec.datasets import Column, ColumnType, ReadOptions, label_key
 from yoto_spec.errors import InvalidInput, quote
@@ -39,7 +39,7 @@ def open_stream(
     stay text, to be copied to the output. Pictures are files, and come with their names in a `file` column.
     """
     with TemporaryDirectory() as scratch:
-        reading = Reading(options, limits, Path(scratch), name_pictures=True)
+        reading = ReadContext(options, limits, Path(scratch), name_pictures=True)
         spool = Spool(source, source.name, reading)
         in_file = {label_key(name): name for name in spool.names}
         pictures = [port.name for port in ports if port.type == "image"]
@@ -56,7 +56,9 @@ def open_stream(
         types: dict[str, ColumnType] = {n: usual[n].type if n in usual else "text" for n in spool.surveys}
         plans = plan_columns(spool.surveys, types, reading, usual)
         # Whether `NA` is a label or a blank is for the model to say, by the labels that it was trained on.
-        plans |= {n: Plan(plan.column, True, frozenset({""})) for n, plan in plans.items() if n not in usual}
+        plans |= {
+            n: ColumnPlan(plan.column, True, frozenset({""})) for n, plan in plans.items() if n not in usual
+        }
         names = {name: known[name].name if name in known else name for name in spool.names}
 
         def chunks() -> Iterator[dict[str, pa.Array]]:

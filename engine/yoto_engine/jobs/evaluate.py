@@ -16,7 +16,7 @@ from yoto_engine.export.bundle import restore
 from yoto_engine.jobs.warm_start.origins import Ancestor
 from yoto_engine.jobs.warm_start.seen import Seen
 from yoto_engine.nn.devices import choose_device
-from yoto_engine.nn.weights import Weights, survey
+from yoto_engine.nn.weights import Weights, spread_points
 from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_spec.datasets import MOST_COUNTED
 from yoto_spec.errors import InvalidInput, quote, suggest
@@ -86,7 +86,9 @@ def tune(bundle: Bundle, history: list[Ancestor], loss: str | None) -> Resolutio
 
 def descend(task: Task[Any, Any], examples: Batch, term: str) -> dict[str, float]:
     """Positions move by the gradient's sign, in strides that halve when it turns: no rate needs choosing."""
-    points = (Weights.repeat(task.space, point, 1, task.device) for point in survey(task.space, _STARTS))
+    points = (
+        Weights.repeat(task.space, point, 1, task.device) for point in spread_points(task.space, _STARTS)
+    )
     starts = [torch.cat(list(weights.positions.values())) for weights in points]
     visited = [(*_slope(task, examples, term, start), start) for start in starts]
     _, gradient, position = min(visited, key=lambda visit: visit[0])

@@ -19,7 +19,7 @@ from yoto_engine.nn.devices import choose_device
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.protocol import Batch, Defaults
 from yoto_engine.tasks.custom.network import Measure, Network, Objective
-from yoto_engine.training.callbacks import Unattended
+from yoto_engine.training.callbacks import NullCallbacks
 from yoto_engine.training.run import run
 from yoto_spec.errors import InvalidInput
 from yoto_spec.job.progress import Report
@@ -152,7 +152,7 @@ class _InNotebook(Network[TaskConfig, Record]):
         raise NotImplementedError
 
 
-class _Listening(Unattended):
+class _Listening(NullCallbacks):
     def __init__(self, listener: Callable[[Report], object] | None):
         super().__init__()
         self.listener = listener

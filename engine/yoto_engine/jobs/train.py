@@ -19,7 +19,7 @@ from yoto_engine.task.registry import find_task, typed_config
 from yoto_engine.training.run import run
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput
-from yoto_spec.job.progress import Host, Note
+from yoto_spec.job.progress import Note, TrainingCallbacks
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.model.fronts import Front
 from yoto_spec.model.manifest import Bundle
@@ -31,7 +31,7 @@ def train(
     spec: JobSpec,
     data: Table,
     held_out: Mapping[str, Table],
-    host: Host,
+    host: TrainingCallbacks,
     limits: Limits,
     origin: Origin | None = None,
 ) -> Bundle:
@@ -51,7 +51,7 @@ def measure(
     spec: JobSpec,
     data: Table,
     held_out: Mapping[str, Table],
-    host: Host,
+    host: TrainingCallbacks,
     limits: Limits,
     origin: Origin | None = None,
 ) -> Front:
@@ -66,7 +66,9 @@ def measure(
     return _fit(spec, task, parts, [], host)
 
 
-def _fit(spec: JobSpec, task: Task[Any, Any], parts: Parts, notes: list[str], host: Host) -> Front:
+def _fit(
+    spec: JobSpec, task: Task[Any, Any], parts: Parts, notes: list[str], host: TrainingCallbacks
+) -> Front:
     for note in notes:
         host.report(Note(message=note))
     # The test rows are tried first, so that a fault in them costs no training.

@@ -20,7 +20,7 @@ from yoto_spec.model.manifest import Bundle, Manifest
 T = TypeVar("T")
 
 
-class Library(Protocol):
+class JobInputs(Protocol):
     """Where the things that a job names are kept. Each method raises `NotFound` for one that is gone."""
 
     def table(self, dataset: str) -> tuple[Path, Dataset]: ...
@@ -43,7 +43,7 @@ def by_part(fields: Mapping[str, T]) -> tuple[T, dict[str, T]]:
     return parts.pop("dataset"), parts
 
 
-def open_tables(spec: JobSpec, library: Library) -> tuple[Table, dict[str, Table]]:
+def open_tables(spec: JobSpec, library: JobInputs) -> tuple[Table, dict[str, Table]]:
     return by_part({field: Table(*library.table(name)) for field, name in datasets_of(spec).items()})
 
 

@@ -40,7 +40,7 @@ def to_unit(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2).float() / 255
 
 
-class Downward(nn.Module):
+class ConvEncoder(nn.Module):
     """From a picture to a flat vector of `width` features."""
 
     def __init__(self, levels: list[Shape], conditioner: Conditioner):
@@ -58,8 +58,8 @@ class Downward(nn.Module):
         return features.permute(0, 2, 3, 1).flatten(1)
 
 
-class Upward(nn.Module):
-    """The reverse of `Downward`, ending in one logit per pixel and channel."""
+class ConvDecoder(nn.Module):
+    """The reverse of `ConvEncoder`, ending in one logit per pixel and channel."""
 
     def __init__(self, levels: list[Shape], conditioner: Conditioner):
         super().__init__()

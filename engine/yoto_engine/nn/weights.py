@@ -101,7 +101,7 @@ class Sampler:
         return positions
 
 
-def survey(space: WeightSpace, count: int) -> list[dict[str, float]]:
+def spread_points(space: WeightSpace, count: int) -> list[dict[str, float]]:
     """About `count` λ that cover a space, always the same ones, with the ends of every range among them."""
     ranges = len(space.ranges)
     if space.sampling == "one_hot":

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from yoto_engine.optim.memory import Memory, Step
+from yoto_engine.optim.memory import Memory, UpdateContext
 from yoto_engine.optim.rule import Rule
 from yoto_engine.optim.vectors import add_, shrink_
 from yoto_spec.job import optimizers as configs
@@ -29,7 +29,7 @@ class Descent(Rule):
             memory.scalars["reach"].mul_(settings[self.inertia] if self.inertia else 0).add_(settings["lr"])
         super().advance(memory, settings)
 
-    def update(self, step: Step) -> None:
+    def update(self, step: UpdateContext) -> None:
         if decay := step.settings["weight_decay"]:
             add_(step.theta, -step.lr * decay, step.theta)
         self.move(step)
@@ -37,13 +37,13 @@ class Descent(Rule):
             self.pull(step, l1).mul_(self.reach(step))
             shrink_(step.theta, step.work[0])
 
-    def move(self, step: Step) -> None:
+    def move(self, step: UpdateContext) -> None:
         raise NotImplementedError
 
-    def reach(self, step: Step) -> torch.Tensor:
+    def reach(self, step: UpdateContext) -> torch.Tensor:
         return step.scalars["reach"]
 
-    def pull(self, step: Step, l1: float) -> torch.Tensor:
+    def pull(self, step: UpdateContext, l1: float) -> torch.Tensor:
         """A gradient of `l1` as the rule scales it for each weight, written over what `move` left in `work`.
 
         Shrinking by this times the reach makes every rule minimise the same thing: loss + l1 · ‖θ‖₁.
@@ -56,7 +56,7 @@ class SGD(Descent):
 
     config = configs.SGDConfig
 
-    def move(self, step: Step) -> None:
+    def move(self, step: UpdateContext) -> None:
         add_(step.theta, -step.lr, step.g)
 
 
@@ -70,13 +70,13 @@ class Momentum(Descent):
     slots = ("m",)
     inertia = "beta"
 
-    def move(self, step: Step) -> None:
+    def move(self, step: UpdateContext) -> None:
         (m,) = step.state
         m.flat.mul_(step.settings["beta"])
         add_(m.parts, step.lr, step.g)
         self.follow(step)
 
-    def follow(self, step: Step) -> None:
+    def follow(self, step: UpdateContext) -> None:
         add_(step.theta, -1, step.state[0].parts)
 
 
@@ -88,11 +88,11 @@ class Nesterov(Momentum):
 
     config = configs.NesterovConfig
 
-    def follow(self, step: Step) -> None:
+    def follow(self, step: UpdateContext) -> None:
         add_(step.theta, -step.settings["beta"], step.state[0].parts)
         add_(step.theta, -step.lr, step.g)
 
-    def reach(self, step: Step) -> torch.Tensor:
+    def reach(self, step: UpdateContext) -> torch.Tensor:
         return super().reach(step).mul(step.settings["beta"]).add_(step.lr)
 
 
@@ -105,13 +105,13 @@ class AdaGrad(Descent):
     def start(self, memory: Memory, settings: Mapping[str, Any]) -> None:
         memory.state["s"].flat.fill_(settings["initial_accumulator"])
 
-    def move(self, step: Step) -> None:
+    def move(self, step: UpdateContext) -> None:
         (s,), (scale,) = step.state, step.work
         add_(s.parts, 1, step.g, times=step.g)
         torch.add(s.flat, step.settings["eps"], out=scale.flat).rsqrt_()
         add_(step.theta, -step.lr, step.g, times=scale.parts)
 
-    def pull(self, step: Step, l1: float) -> torch.Tensor:
+    def pull(self, step: UpdateContext, l1: float) -> torch.Tensor:
         return step.work[0].flat.mul_(l1).clamp_(max=_STRONGEST_PULL)
 
 
@@ -122,7 +122,7 @@ class RMSProp(AdaGrad):
     slots = ("s", "m")
     inertia = "momentum"
 
-    def move(self, step: Step) -> None:
+    def move(self, step: UpdateContext) -> None:
         (s, m), (scale,) = step.state, step.work
         beta, gamma = step.settings["beta"], step.settings["momentum"]
         s.flat.mul_(beta)
@@ -146,7 +146,7 @@ class Adam(Descent):
     default_lr = 0.001
     slots = ("m", "s")
 
-    def move(self, step: Step) -> None:
+    def move(self, step: UpdateContext) -> None:
         (m, s), (divisor,) = step.state, step.work
         beta1, beta2 = step.settings["betas"]
         bias1, bias2 = 1 - beta1**step.t, 1 - beta2**step.t
@@ -160,6 +160,6 @@ class Adam(Descent):
         torch.rsqrt(square, out=divisor.flat).reciprocal_().add_(step.settings["eps"] * bias2**0.5)
         add_(step.theta, -step.lr * bias2**0.5 / bias1, m.parts, over=divisor.parts)
 
-    def pull(self, step: Step, l1: float) -> torch.Tensor:
+    def pull(self, step: UpdateContext, l1: float) -> torch.Tensor:
         bias2 = 1 - step.settings["betas"][1] ** step.t
         return step.work[0].flat.reciprocal_().mul_(l1 * bias2**0.5).clamp_(max=_STRONGEST_PULL)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from yoto_engine.optim.memory import Memory, Step
+from yoto_engine.optim.memory import Memory, UpdateContext
 from yoto_engine.optim.rule import Rule
 from yoto_spec.job.optimizers import FTRLConfig
 
@@ -40,7 +40,7 @@ class FTRL(Rule):
             memory.state["z"].flat.copy_(-theta * q - theta.sign() * settings["l1"] * memory.count)
             settings["anchored"] = True
 
-    def update(self, step: Step) -> None:
+    def update(self, step: UpdateContext) -> None:
         if not isinstance(step.lr, Tensor) and step.lr == 0:
             raise ValueError("FTRL divides by the rate, which has reached 0; keep it constant")
         (n, z), settings = step.state, step.settings

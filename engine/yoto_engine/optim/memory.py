@@ -15,7 +15,7 @@ _FLUSH_EVERY = 64
 _FLUSH_MARGIN = 2.0**26
 
 
-class Step(NamedTuple):
+class UpdateContext(NamedTuple):
     """One update of some parameters."""
 
     theta: list[Tensor]
@@ -66,7 +66,7 @@ class Memory:
         """One parameter's share, as `torch.optim.Optimizer.state` holds it."""
         return self.scalars | {slot: vector.parts[index] for slot, vector in self.state.items()}
 
-    def advance(self, group: Mapping[str, Any]) -> Iterator[Step]:
+    def advance(self, group: Mapping[str, Any]) -> Iterator[UpdateContext]:
         """Count a step, and give its updates. Parameters without a gradient are in none."""
         gradients: list[Any] = [each.grad for each in self.parameters]
         present = [each is not None for each in gradients]
@@ -77,11 +77,15 @@ class Memory:
             self._flush()
         state = list(self.state.values())
         if all(present):
-            yield Step(self.parameters, gradients, group["lr"], t, group, state, self.work, self.scalars)
+            yield UpdateContext(
+                self.parameters, gradients, group["lr"], t, group, state, self.work, self.scalars
+            )
             return
         for run in _runs(present):
             own, work = ([vector.span(run) for vector in vectors] for vectors in (state, self.work))
-            yield Step(self.parameters[run], gradients[run], group["lr"], t, group, own, work, self.scalars)
+            yield UpdateContext(
+                self.parameters[run], gradients[run], group["lr"], t, group, own, work, self.scalars
+            )
 
     def _flush(self) -> None:
         for flat, _ in self.state.values():

@@ -14,7 +14,7 @@ from torch.optim.optimizer import (
     _global_optimizer_pre_hooks,
 )
 
-from yoto_engine.optim.memory import Memory, Step
+from yoto_engine.optim.memory import Memory, UpdateContext
 from yoto_spec.errors import InvalidInput
 from yoto_spec.job.optimizers import BaseOptimizer
 from yoto_spec.schema import parse
@@ -170,7 +170,7 @@ class Rule(Optimizer):
         for step in memory.advance(settings):
             self.update(step)
 
-    def update(self, step: Step) -> None:
+    def update(self, step: UpdateContext) -> None:
         raise NotImplementedError
 
 

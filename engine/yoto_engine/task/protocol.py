@@ -121,7 +121,7 @@ class Task(nn.Module, ABC, Generic[Config, Blueprint]):
         """The losses and any metrics, on held-out rows."""
         return Scores({name: mean(loss) for name, loss in self.losses(batch, weights).items()})
 
-    def in_advance(self, batch: Batch) -> Batch:
+    def precompute(self, batch: Batch) -> Batch:
         """Tensors that no λ changes. `scores` may find them in its batch, when it is called at many λ."""
         return {}
 

@@ -7,7 +7,7 @@ from torch.nn.functional import softplus  # ONNX's form of logsigmoid loses digi
 from yoto_engine.dataset.rows import Rows
 from yoto_engine.formats.images import Shape
 from yoto_engine.formats.ports import Array
-from yoto_engine.nn.convolutions import Downward, Upward, picture_shape, pyramid, to_unit
+from yoto_engine.nn.convolutions import ConvDecoder, ConvEncoder, picture_shape, pyramid, to_unit
 from yoto_engine.nn.film import Code, Conditioner, Modulated
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.metrics import Scores, mean
@@ -46,10 +46,10 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
         super().__init__(blueprint, space)
         levels = pyramid(blueprint.shape, blueprint.width)
         self.conditioner = Conditioner(space.ranges, damping=0.3)
-        self.encoder = Downward(levels, self.conditioner)
+        self.encoder = ConvEncoder(levels, self.conditioner)
         self.to_posterior = Modulated(nn.Linear(self.encoder.width, 2 * blueprint.latent), self.conditioner)
         self.from_latent = Modulated(nn.Linear(blueprint.latent, self.encoder.width), self.conditioner)
-        self.decoder = Upward(levels, self.conditioner)
+        self.decoder = ConvDecoder(levels, self.conditioner)
         self.thresholds = nn.Parameter(torch.linspace(-4, 0, blueprint.latent) / _PACE)
         self.slopes = nn.Parameter(torch.ones(blueprint.latent))
         image = [Port(name="image", type="image", shape=blueprint.shape)]

@@ -5,8 +5,8 @@ import time
 import torch
 
 from yoto_engine.nn.cuda_graphs import Replayed
-from yoto_engine.training.step import Step
-from yoto_spec.job.progress import Host, Note
+from yoto_engine.training.step import TrainStep
+from yoto_spec.job.progress import Note, TrainingCallbacks
 
 #: Compiling takes up to half of this, and saves nearly half of each step.
 WORTH_COMPILING_SECONDS = 120.0
@@ -15,7 +15,7 @@ _TIMED = range(10, 30)
 
 
 class Accelerated:
-    def __init__(self, step: Step, steps: int, host: Host):
+    def __init__(self, step: TrainStep, steps: int, host: TrainingCallbacks):
         """`steps` is how many calls are to come."""
         self._step, self._steps, self._host = step, steps, host
         self._run = self._replayed()

@@ -7,7 +7,7 @@ from yoto_spec.job.progress import Report
 
 
 @dataclass
-class Unattended:
+class NullCallbacks:
     """Keeps the reports, saves no checkpoints, and never stops the run."""
 
     reports: list[Report] = field(default_factory=list)

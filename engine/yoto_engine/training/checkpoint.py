@@ -16,7 +16,7 @@ _RECORD = "record"
 _DIGEST_BYTES = 32
 
 
-class Place(Stored):
+class TrainState(Stored):
     """How far a run has come."""
 
     #: Steps taken, those before pruning included.
@@ -32,7 +32,7 @@ class Place(Stored):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    place: Place
+    place: TrainState
     tensors: Mapping[str, Tensor]
 
     def encode(self) -> bytes:
@@ -48,7 +48,7 @@ class Checkpoint:
             if sha256(body).digest() == digest:
                 tensors = safetensors.load(body)
                 return cls(
-                    Place.load(tensors.pop(_RECORD).numpy().tobytes(), "the job's checkpoint"), tensors
+                    TrainState.load(tensors.pop(_RECORD).numpy().tobytes(), "the job's checkpoint"), tensors
                 )
         return None
 

@@ -14,14 +14,14 @@ from yoto_engine.schedules import Schedule
 from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_engine.training.acceleration import Accelerated
 from yoto_engine.training.batches import Batches
-from yoto_engine.training.checkpoint import Checkpoint, Place, random_state, set_random_state
+from yoto_engine.training.checkpoint import Checkpoint, TrainState, random_state, set_random_state
 from yoto_engine.training.heap import keep_freed_memory
-from yoto_engine.training.plan import Plan
+from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.pruning import Pruner
-from yoto_engine.training.step import Step
+from yoto_engine.training.step import TrainStep
 from yoto_engine.training.validation import Validation
 from yoto_spec.errors import TrainingFailed
-from yoto_spec.job.progress import Host, Interrupted, Note, Progress, Validated
+from yoto_spec.job.progress import Interrupted, Note, Progress, TrainingCallbacks, Validated
 
 _CHECKPOINT_SECONDS = 15.0
 # A large model is saved less often, so that saving takes at most about this share of the time.
@@ -42,20 +42,22 @@ class Loop:
     def __init__(
         self,
         task: Task[Any, Any],
-        plan: Plan,
+        plan: TrainingPlan,
         examples: Batch,
         validation: Validation,
-        host: Host,
+        host: TrainingCallbacks,
         pruner: Pruner | None = None,
     ):
         assert plan.lr is not None
         keep_freed_memory()
         self.task, self.plan, self.validation, self.host = task, plan, validation, host
-        self.place = Place(step=plan.steps_before, lr=plan.lr, pruned=pruner is not None)
+        self.place = TrainState(step=plan.steps_before, lr=plan.lr, pruned=pruner is not None)
         self.schedule = Schedule(plan.schedule, plan.lr, plan.steps, count_rows(examples) // plan.batch_size)
         self.batches = Batches(examples, plan.batch_size, plan.seed, task.device)
         capturable = task.replayable and task.device.type == "cuda"
-        self.step = Step(task, plan, plan.lr, self.batches.current, validation.ceiling, pruner, capturable)
+        self.step = TrainStep(
+            task, plan, plan.lr, self.batches.current, validation.ceiling, pruner, capturable
+        )
         self.best = {name: tensor.clone() for name, tensor in task.state_dict().items()}
         self._taken = 0
         self._reported = (0, time.monotonic())
@@ -69,7 +71,7 @@ class Loop:
         self.schedule.state = checkpoint.place.schedule
         self._taken = checkpoint.place.step - self.plan.steps_before
         self._reported = (self._taken, time.monotonic())
-        self.step.sound_steps.fill_(self._taken)
+        self.step.steps_before_divergence.fill_(self._taken)
 
     def run(self) -> float:
         """Train, and return the validation loss of the parameters that were kept."""
@@ -128,7 +130,7 @@ class Loop:
 
     def _report(self) -> None:
         """The one place where the host waits for the device."""
-        sound, terms = self.step.sound_steps.tolist(), list(self.task.space.terms)
+        sound, terms = self.step.steps_before_divergence.tolist(), list(self.task.space.terms)
         if min(sound) < self._taken:
             term = terms[sound.index(min(sound))]
             raise Diverged(self.plan.steps_before + min(sound) + 1, term, "blew up", self.place.lr)

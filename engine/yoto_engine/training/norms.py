@@ -12,13 +12,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from yoto_engine.nn.weights import Sampler, Weights
 from yoto_engine.task.protocol import Batch, Task
 from yoto_engine.training.batches import Batches
-from yoto_engine.training.plan import Plan
+from yoto_engine.training.plan import TrainingPlan
 
 _FEWEST_BATCHES, _MOST_BATCHES = 20, 200
 
 
 @torch.no_grad()
-def settle_norms(task: Task[Any, Any], plan: Plan, examples: Batch) -> None:
+def settle_norms(task: Task[Any, Any], plan: TrainingPlan, examples: Batch) -> None:
     """Measure them again with the final parameters, over many batches and the whole range."""
     norms = {
         each: each.momentum

@@ -16,7 +16,7 @@ _TRIAL_WARMUP_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     steps: int
     batch_size: int
     optimizer: OptimizerConfig

@@ -7,12 +7,12 @@ import numpy as np
 
 from yoto_engine.evaluation.scoring import same_noise
 from yoto_engine.task.protocol import Batch, Task
-from yoto_engine.training.callbacks import Unattended
+from yoto_engine.training.callbacks import NullCallbacks
 from yoto_engine.training.loop import Diverged, Loop
-from yoto_engine.training.plan import Plan
+from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.validation import Validation
 from yoto_spec.errors import TrainingFailed
-from yoto_spec.job.progress import Host, Progress, RateSearch, Trial
+from yoto_spec.job.progress import Progress, RateSearch, TrainingCallbacks, Trial
 
 _FACTOR = 3.0
 _TRIALS = 4
@@ -24,10 +24,10 @@ _TIE = 0.02
 _MOST_TRIALS = 16
 
 
-class _Trial(Unattended):
+class _Trial(NullCallbacks):
     """Keeps a trial's reports out of the job's, but stops when the job must."""
 
-    def __init__(self, host: Host):
+    def __init__(self, host: TrainingCallbacks):
         super().__init__()
         self.host = host
 
@@ -36,7 +36,7 @@ class _Trial(Unattended):
 
 
 def search_rate(
-    task: Task[Any, Any], plan: Plan, examples: Batch, validation: Validation, host: Host
+    task: Task[Any, Any], plan: TrainingPlan, examples: Batch, validation: Validation, host: TrainingCallbacks
 ) -> RateSearch:
     """Walk from the rule's typical rate towards lower validation loss. The task is left as it was found."""
     start = {name: tensor.clone() for name, tensor in task.state_dict().items()}

@@ -12,19 +12,21 @@ from yoto_engine.training.batches import place
 from yoto_engine.training.checkpoint import Checkpoint
 from yoto_engine.training.loop import Diverged, Loop
 from yoto_engine.training.norms import settle_norms
-from yoto_engine.training.plan import Plan
+from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.rate_search import search_rate
 from yoto_engine.training.validation import Validation
 from yoto_spec.errors import InvalidInput
-from yoto_spec.job.progress import Host, Note, Started
+from yoto_spec.job.progress import Note, Started, TrainingCallbacks
 from yoto_spec.job.spec import Training
 
 
-def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, host: Host) -> float:
+def run(
+    task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, host: TrainingCallbacks
+) -> float:
     """Train a task in place, and return its validation loss."""
     rows = count_rows(training)
-    plan = Plan.of(job, task.defaults(rows), rows)
+    plan = TrainingPlan.of(job, task.defaults(rows), rows)
     training = place(training, task.device)
     _check_losses(task, held_out)
     validation = Validation(task, place(held_out, task.device), plan.chunk)
@@ -46,7 +48,7 @@ def run(task: Task[Any, Any], job: Training, training: Batch, held_out: Batch, h
     is_searched, plan = plan.lr is None, replace(plan, lr=lr)
     start = {name: tensor.clone() for name, tensor in task.state_dict().items() if is_searched}
 
-    def train(stage: Plan, pruner: Pruner | None = None) -> float:
+    def train(stage: TrainingPlan, pruner: Pruner | None = None) -> float:
         loop = Loop(task, stage, training, validation, host, pruner)
         if checkpoint and (checkpoint.place.pruned, checkpoint.place.lr) == (loop.place.pruned, stage.lr):
             loop.resume(checkpoint)

@@ -15,15 +15,15 @@ from yoto_engine.nn.weights import Sampler, Weights
 from yoto_engine.optim import build
 from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_engine.training.balancing import Balancer
-from yoto_engine.training.plan import Plan
+from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.pruning import Pruner
 
 
-class Step:
+class TrainStep:
     def __init__(
         self,
         task: Task[Any, Any],
-        plan: Plan,
+        plan: TrainingPlan,
         lr: float,
         batch: Batch,
         ceiling: float,
@@ -59,7 +59,7 @@ class Step:
         self.totals = torch.zeros(len(space.terms), device=device)
         self._sound = torch.ones(len(space.terms), dtype=torch.bool, device=device)
         #: For each term, how many steps went by before it first diverged.
-        self.sound_steps = torch.zeros(len(space.terms), dtype=torch.int64, device=device)
+        self.steps_before_divergence = torch.zeros(len(space.terms), dtype=torch.int64, device=device)
 
     def __call__(self) -> None:
         # A rule that evaluates the loss several times needs the same λ, noise and balance each time.
@@ -102,7 +102,7 @@ class Step:
         self.totals += losses.mean(0)
         coefficients = factors / len(factors)
         self._sound &= (losses * coefficients).sum(0).abs() < self.ceiling  # NaN fails this too
-        self.sound_steps += self._sound
+        self.steps_before_divergence += self._sound
         if self.balancer is None:
             return coefficients
         return coefficients / self.balancer.typical(positions, losses, factors)[:, None] ** self._balancing

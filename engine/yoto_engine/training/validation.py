@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from yoto_engine.evaluation.scoring import score
-from yoto_engine.nn.weights import survey
+from yoto_engine.nn.weights import spread_points
 from yoto_engine.task.protocol import Batch, Task, count_rows
 from yoto_spec.errors import InvalidInput
 
@@ -23,7 +23,7 @@ class Validation:
         self.task = task
         self.examples = examples
         self.chunk = chunk
-        self.points = survey(task.space, _VALIDATION_POINTS)
+        self.points = spread_points(task.space, _VALIDATION_POINTS)
         self.factors = torch.tensor([[*task.space.factors(point).values()] for point in self.points]).double()
         untrained = self._measure()
         # A gap has no value if the rows happen to hold only one group, and then the other terms steer alone.

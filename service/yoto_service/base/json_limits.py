@@ -15,7 +15,7 @@ _BYTES_AT_ONCE = 2**18
 _CONTAINERS_PER_ROW = 10
 
 
-class JsonGauge:
+class JsonLimitChecker:
     """Down to `row_depth`, a list or object holds rows or columns: 3 in `{"inputs": {"price": [...]}}`."""
 
     def __init__(self, limits: Limits, row_depth: int = 3) -> None:

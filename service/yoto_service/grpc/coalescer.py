@@ -9,7 +9,7 @@ _QUIET_TURNS = 10
 _LONGEST_SECONDS = 0.008
 
 
-class Arrivals:
+class Coalescer:
     """grpcio hands over waiting calls one by one, so each would be answered before the next could join it.
 
     Calls are held here until a few turns of the loop bring no more; a lone one waits for no timer. They are
@@ -20,7 +20,7 @@ class Arrivals:
         self._loop = asyncio.get_running_loop()
         self._held: list[asyncio.Future[None]] = []
 
-    def lull(self) -> asyncio.Future[None]:
+    def wait(self) -> asyncio.Future[None]:
         if not self._held:
             self._loop.call_soon(self._look, 1, _QUIET_TURNS, perf_counter() + _LONGEST_SECONDS)
         self._held.append(future := self._loop.create_future())

@@ -12,22 +12,22 @@ from yoto.v1 import inference_pb2 as pb
 from yoto.v1.tensors import Tensors, add_tensor, read_tensor
 from yoto_engine.formats.calls import Call, Outputs
 from yoto_engine.formats.ports import COLUMNS, UNSEEN, is_column
-from yoto_service.base.json_limits import JsonGauge
+from yoto_service.base.json_limits import JsonLimitChecker
 from yoto_service.base.json_text import load_json
-from yoto_service.grpc.coalescer import Arrivals
+from yoto_service.grpc.coalescer import Coalescer
 from yoto_service.inference.routes import check_goal_size
-from yoto_service.inference.service import Answer, Core
+from yoto_service.inference.service import Answer, InferenceService
 from yoto_service.inference.versions import Query
 from yoto_spec.errors import InvalidInput
 
 
 class Inference:
-    def __init__(self, core: Core, arrivals: Arrivals) -> None:
+    def __init__(self, core: InferenceService, arrivals: Coalescer) -> None:
         self._core = core
         self._arrivals = arrivals
 
     async def predict(self, request: pb.PredictRequest, size: int) -> pb.PredictResponse:
-        await self._arrivals.lull()
+        await self._arrivals.wait()
         weights: dict[str, Any] = _plain(request.weights)
         for term in (per_row := request.row_weights):
             if term in weights:
@@ -75,7 +75,7 @@ class Inference:
     def _query(self, request: pb.PredictRequest | pb.SweepRequest, size: int) -> Query:
         inputs: Any = {}
         if text := request.json_inputs.encode():
-            JsonGauge(self._core.limits, row_depth=2).feed(text)
+            JsonLimitChecker(self._core.limits, row_depth=2).feed(text)
             inputs = load_json(text, "json_inputs")
         if tensors := request.inputs:
             self._core.limits.check("max_columns", len(tensors), "the number of inputs")

@@ -7,8 +7,8 @@ import grpc
 from yoto.v1.tensors import Values
 from yoto_service.base.access import Access
 from yoto_service.grpc.calls import unary
-from yoto_service.grpc.coalescer import Arrivals
-from yoto_service.inference.service import Core
+from yoto_service.grpc.coalescer import Coalescer
+from yoto_service.inference.service import InferenceService
 from yoto_service.oip import calls, tensors
 from yoto_service.oip.messages import message_class
 from yoto_spec.errors import InvalidInput, NotFound, Unavailable, Unreadable
@@ -26,7 +26,7 @@ _CONTENTS = {
 
 
 def handlers(
-    core: Core, access: Access, arrivals: Arrivals
+    core: InferenceService, access: Access, arrivals: Coalescer
 ) -> "dict[str, grpc.RpcMethodHandler[bytes, bytes]]":
     async def server_live(_request: Any, _size: int) -> Any:
         return message_class("ServerLiveResponse")(live=True)
@@ -55,7 +55,7 @@ def handlers(
         return message_class("ModelMetadataResponse")(**fields)
 
     async def model_infer(request: Any, size: int) -> Any:
-        await arrivals.lull()
+        await arrivals.wait()
         core.limits.check("max_columns", len(request.inputs), "the number of inputs")
         result = await calls.infer(
             core,

@@ -18,10 +18,10 @@ from yoto_service.base.listening import address, bind, tls_files
 from yoto_service.base.settings import ServiceSettings
 from yoto_service.grpc import oip
 from yoto_service.grpc.calls import Context, abort, check_token, unary
-from yoto_service.grpc.coalescer import Arrivals
+from yoto_service.grpc.coalescer import Coalescer
 from yoto_service.grpc.inference import Inference
 from yoto_service.grpc.streams import Streams
-from yoto_service.inference.service import Core
+from yoto_service.inference.service import InferenceService
 from yoto_service.oip import messages
 from yoto_spec.errors import Unavailable, YotoError
 
@@ -32,7 +32,9 @@ _LARGEST_MESSAGE = 2**31 - 1
 
 
 @contextlib.asynccontextmanager
-async def grpc_server(settings: ServiceSettings, core: Core, *, shared: bool = False) -> AsyncIterator[int]:
+async def grpc_server(
+    settings: ServiceSettings, core: InferenceService, *, shared: bool = False
+) -> AsyncIterator[int]:
     access = Access(settings)
     server = grpc.aio.server(
         options=[
@@ -40,7 +42,7 @@ async def grpc_server(settings: ServiceSettings, core: Core, *, shared: bool = F
             ("grpc.max_receive_message_length", min(settings.limits.max_request_bytes, _LARGEST_MESSAGE)),
         ]
     )
-    arrivals = Arrivals()
+    arrivals = Coalescer()
     inference = Inference(core, arrivals)
     streams = Streams(inference, access, settings.max_queued_calls)
     services: dict[str, dict[str, Any]] = {

@@ -11,15 +11,15 @@ from yoto_service.base.access import Access
 from yoto_service.base.settings import ServiceSettings
 from yoto_service.http import inference, oip
 from yoto_service.http.inference import core_of
-from yoto_service.http.middleware import Gate
+from yoto_service.http.middleware import AccessMiddleware
 from yoto_service.http.problems import RESPONSES, answer_with_problems
 from yoto_service.http.shortcut import Shortcut
-from yoto_service.inference.service import Core
+from yoto_service.inference.service import InferenceService
 
 health = APIRouter(tags=["health"])
 
 
-def base_app(settings: ServiceSettings, core: Core) -> FastAPI:
+def base_app(settings: ServiceSettings, core: InferenceService) -> FastAPI:
     """Errors, access, health, metrics and inference.
 
     A router added under `/v1` needs no access dependency: the gate asks its callers for the `manage` scope.
@@ -35,7 +35,7 @@ def base_app(settings: ServiceSettings, core: Core) -> FastAPI:
     )
     app.state.core = core
     app.add_middleware(Shortcut, routers=[inference.router, oip.router])
-    app.add_middleware(Gate, access=Access(settings), limits=settings.limits)
+    app.add_middleware(AccessMiddleware, access=Access(settings), limits=settings.limits)
     answer_with_problems(app)
     for router in (inference.router, oip.router, health):
         app.include_router(router)

@@ -8,7 +8,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Query, Request
 
 from yoto_service.base.settings import ServiceSettings
-from yoto_service.inference.service import Core
+from yoto_service.inference.service import InferenceService
 from yoto_service.management.intake import Intake
 from yoto_service.management.job_metrics import JobMetrics
 from yoto_spec.errors import Overloaded, Unavailable
@@ -49,7 +49,7 @@ class Context:
         self.models = ModelStore(files)
         self.jobs = JobStore(connect(settings), files, settings)
         self.intake = Intake(files, settings.limits)
-        self.core = Core(settings, self.models)
+        self.core = InferenceService(settings, self.models)
         self.core.metrics.add(JobMetrics(self.jobs))
         self.reading = Turns(2, "uploads and samples")
         self.torch = Turns(1, "evaluations and exports")

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Request, Response
 from pydantic_core import to_json
 
 from yoto_service.http.bodies import JsonReply
-from yoto_service.inference.service import Answer, Core
+from yoto_service.inference.service import Answer, InferenceService
 from yoto_service.inference.versions import Query
 from yoto_spec.api.inference import (
     ModelInfo,
@@ -26,8 +26,8 @@ ModelRef = Annotated[
 router = APIRouter(prefix="/v1/models", tags=["inference"])
 
 
-def core_of(request: Request) -> Core:
-    core: Core = request.app.state.core
+def core_of(request: Request) -> InferenceService:
+    core: InferenceService = request.app.state.core
     return core
 
 

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from yoto_service.base import access
 from yoto_service.base.faults import REQUEST_ID, new_request_id, unexpected
-from yoto_service.base.json_limits import JsonGauge
+from yoto_service.base.json_limits import JsonLimitChecker
 from yoto_service.http.problems import problem
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import YotoError
@@ -28,7 +28,7 @@ _INFERENCE = re.compile(
 _UPLOADS = ("POST /v1/datasets", "POST /v1/parameters")
 
 
-class Gate:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, access: access.Access, limits: Limits) -> None:
         self._app = app
         self._access = access
@@ -74,7 +74,7 @@ class Gate:
     def _limited(self, receive: Receive, call: str, declared: int) -> Receive:
         limit = "max_upload_bytes" if call in _UPLOADS else "max_request_bytes"
         self._limits.check(limit, declared, "the size of the body in bytes")
-        gauge = JsonGauge(self._limits) if call not in _UPLOADS and " /v1/" in call else None
+        gauge = JsonLimitChecker(self._limits) if call not in _UPLOADS and " /v1/" in call else None
         size = 0
 
         async def receive_checked() -> Message:

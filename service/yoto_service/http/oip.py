@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from yoto.v1.tensors import Values
-from yoto_service.base.json_limits import JsonGauge
+from yoto_service.base.json_limits import JsonLimitChecker
 from yoto_service.base.json_text import dump_json, load_json
 from yoto_service.http.bodies import JsonReply
 from yoto_service.http.inference import core_of
@@ -86,7 +86,7 @@ async def model_infer(request: Request, name: str) -> Response:
             f"{_HEADER_LENGTH} is {quote(length)}; give the length of the JSON that opens the body"
         )
     header = body[: int(length)]
-    JsonGauge(core.limits).feed(header)
+    JsonLimitChecker(core.limits).feed(header)
     asked = parse(_Request, load_json(header, "the body"))
     core.limits.check("max_columns", len(asked.inputs), "the number of inputs")
     inputs = _inputs(asked, body, len(header), core.limits.max_rows)

@@ -7,7 +7,7 @@ from functools import partial
 
 from yoto_engine.formats.calls import Call, Outputs
 from yoto_service.base.metrics import Histogram
-from yoto_service.inference.executor import Lane
+from yoto_service.inference.executor import AdaptiveExecutor
 
 Run = Callable[[Sequence[Call]], Sequence[Outputs | Exception]]
 
@@ -24,7 +24,7 @@ class Batcher:
         self._most_rows = 0 if any_size else most_rows
         self._any_size = any_size
         self._sizes = sizes
-        self._lane = Lane("batch")
+        self._lane = AdaptiveExecutor("batch")
         self._loop = asyncio.get_running_loop()
         self._queue: deque[tuple[Call, asyncio.Future[Outputs]]] = deque()
         self._busy = False

@@ -15,7 +15,7 @@ import structlog
 
 from yoto_service.base.settings import ServiceSettings
 from yoto_service.inference.routes import Route
-from yoto_service.inference.single_flight import Flights
+from yoto_service.inference.single_flight import SingleFlight
 from yoto_service.inference.versions import LoadedVersion, load_predictor
 from yoto_spec.errors import NotFound, Unavailable, Unreadable, YotoError
 from yoto_spec.model.fronts import Front
@@ -44,9 +44,9 @@ class Catalog:
         self._complaints: dict[str, str] = {}
         self._readers = ThreadPoolExecutor(16, "store")
         self._loaders = ThreadPoolExecutor(4, "load")
-        self._reading: Flights[ModelState] = Flights()
-        self._loading: Flights[LoadedVersion] = Flights()
-        self._polling: Flights[None] = Flights()
+        self._reading: SingleFlight[ModelState] = SingleFlight()
+        self._loading: SingleFlight[LoadedVersion] = SingleFlight()
+        self._polling: SingleFlight[None] = SingleFlight()
         self._watcher: asyncio.Task[None] | None = None
 
     def __contains__(self, ref: str) -> bool:

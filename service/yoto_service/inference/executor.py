@@ -15,7 +15,7 @@ _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 QUICK_SECONDS = 0.02 if _CORES == 1 else 0.001
 
 
-class Lane:
+class AdaptiveExecutor:
     """One kind of work for one model. Its thread is not shared, so slow work delays only more of the same."""
 
     def __init__(self, name: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from yoto_service.base.json_text import load_json
-from yoto_service.inference.single_flight import Flights
+from yoto_service.inference.single_flight import SingleFlight
 from yoto_service.inference.versions import LoadedVersion
 from yoto_spec.errors import InvalidInput, TooLarge
 from yoto_spec.job.weights import Given
@@ -38,7 +38,7 @@ class Route:
         self._space = version.manifest.space
         self._presets: dict[str, dict[str, float]] = {}
         self._goals: OrderedDict[bytes, Resolution] = OrderedDict()
-        self._resolving: Flights[Resolution] = Flights()
+        self._resolving: SingleFlight[Resolution] = SingleFlight()
 
     async def defaults(self, given: Given) -> dict[str, float] | None:
         """The preset `default`, if there is one and `given` leaves it something to say."""

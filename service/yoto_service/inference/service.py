@@ -15,7 +15,7 @@ from yoto_service.inference.descriptions import describe
 from yoto_service.inference.queues import Queues
 from yoto_service.inference.routes import Route
 from yoto_service.inference.sweeps import sweep_calls, sweep_points
-from yoto_service.inference.version_by_hash import Makers, named_hash
+from yoto_service.inference.version_by_hash import VersionByHash, named_hash
 from yoto_service.inference.versions import LoadedVersion, Query
 from yoto_spec.api.inference import DECOMPRESS, ModelInfo, ResolveReply
 from yoto_spec.errors import InvalidInput, NotFound, Unreadable, quote
@@ -37,13 +37,13 @@ class Answer:
     outputs: Outputs
 
 
-class Core:
+class InferenceService:
     """Needs nothing but the file store, and no starting or stopping."""
 
     def __init__(self, settings: ServiceSettings, models: ModelStore | None = None) -> None:
         self.limits = settings.limits
         self._catalog = catalog = Catalog(models or ModelStore(Files.open(settings)), settings)
-        self._makers = Makers()
+        self._makers = VersionByHash()
         self._queues = Queues(settings.max_queued_calls, settings.max_queued_bytes)
         self.metrics = Metrics(lambda: [each.usage for each in catalog.versions()], settings.processes)
 

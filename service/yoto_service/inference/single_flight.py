@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Flights(Generic[T]):
+class SingleFlight(Generic[T]):
     """Work in progress, by key. It goes on when a caller gives up, since others may be waiting."""
 
     def __init__(self) -> None:

@@ -26,7 +26,7 @@ def named_hash(inputs: Inputs) -> str | None:
     return next(iter(hashes), None)
 
 
-class Makers:
+class VersionByHash:
     def __init__(self) -> None:
         #: By the checksum of a version's manifest, which never changes.
         self._hashes: dict[str, str] = {}

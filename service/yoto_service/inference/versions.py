@@ -13,7 +13,7 @@ from yoto_engine.inference.predictor import Predictor
 from yoto_service.base.metrics import Usage
 from yoto_service.base.settings import ServiceSettings
 from yoto_service.inference.batching import Batcher
-from yoto_service.inference.executor import Lane
+from yoto_service.inference.executor import AdaptiveExecutor
 from yoto_spec.config.limits import MIB
 from yoto_spec.datasets import label_key
 from yoto_spec.errors import InvalidInput, Unavailable, Unreadable, YotoError, quote
@@ -66,8 +66,8 @@ class LoadedVersion:
         self.content_hash = manifest.content_hash
         self.usage = Usage(model, number, manifest.space, footprint(manifest))
         self.last_called = perf_counter()
-        self.goal_lane = Lane("goal")
-        self._input_lane = Lane("inputs")
+        self.goal_lane = AdaptiveExecutor("goal")
+        self._input_lane = AdaptiveExecutor("inputs")
         self._batchers = {
             name: Batcher(predictor.run, most_rows, self.usage.batch_rows, operation.any_size)
             for name, operation in manifest.operations.items()

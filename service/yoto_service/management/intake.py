@@ -20,7 +20,7 @@ from yoto_store.blob.datasets import DatasetStore
 from yoto_store.blob.files import Files
 from yoto_store.blob.models import ModelStore
 from yoto_store.blob.parameters import ParameterStore
-from yoto_store.job_inputs import Loans
+from yoto_store.job_inputs import JobInputs
 
 
 class Intake:
@@ -61,7 +61,7 @@ class Intake:
         return origins + [dataset for job in jobs for dataset in datasets_of(job).values()]
 
     def lineage(self, spec: JobSpec) -> dict[str, JobSpec]:
-        return dict(lineage(spec, Loans(self._files)))
+        return dict(lineage(spec, JobInputs(self._files)))
 
     def find(self, name_or_id: str, field: str) -> Dataset:
         """The dataset that a field of a request names."""
@@ -79,8 +79,8 @@ class Intake:
             model, version = ModelStore(self._files).resolve(name)
             return f"{model}@{version}"
 
-    def loans(self) -> Loans:
-        return Loans(self._files)
+    def loans(self) -> JobInputs:
+        return JobInputs(self._files)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from yoto.v1.tensors import Values
 from yoto_engine.formats.ports import decoder
-from yoto_service.inference.service import Core
+from yoto_service.inference.service import InferenceService
 from yoto_service.inference.versions import LoadedVersion, Query
 from yoto_service.oip.tensors import BYTES, datatype_of
 from yoto_spec.errors import InvalidInput, quote, suggest
@@ -40,7 +40,7 @@ def reference(name: str, selector: str | None) -> str:
 
 
 async def infer(
-    core: Core,
+    core: InferenceService,
     ref: str,
     tensors: Iterable[tuple[str, Values]],
     parameters: Mapping[str, Parameter | None],
@@ -86,7 +86,7 @@ async def infer(
     return Result(answer.version, facts, {name: outputs[name] for name in wanted or outputs})
 
 
-async def metadata(core: Core, ref: str) -> dict[str, JsonValue]:
+async def metadata(core: InferenceService, ref: str) -> dict[str, JsonValue]:
     """The inputs and outputs of the default operation. The protocol has no word for an optional input."""
     info = await core.describe(ref)
     operation = info.operations[info.default_operation]

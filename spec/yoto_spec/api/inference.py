@@ -8,7 +8,7 @@ from yoto_spec.datasets import Label
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.weights import Sampling, Scale
 from yoto_spec.model.goals import Goal, Resolution
-from yoto_spec.model.manifest import Port, Size
+from yoto_spec.model.manifest import ModelSize, Port
 from yoto_spec.schema import Record, Spec
 
 #: The operation that takes its version and its λ from the files that it is given.
@@ -62,19 +62,19 @@ class Reply(Record):
     unseen: dict[str, int] = {}
 
 
-class Outcome(Record):
+class PointResult(Record):
     """The outputs at one λ."""
 
     weights: dict[str, float | list[float]]
     outputs: dict[str, SkipValidation[list[Cell]]]
 
 
-class PredictReply(Reply, Outcome):
+class PredictReply(Reply, PointResult):
     pass
 
 
 class SweepReply(Reply):
-    points: list[Outcome]
+    points: list[PointResult]
 
 
 class ResolveReply(Resolution):
@@ -119,6 +119,6 @@ class ModelInfo(Record):
     sampling: Sampling
     #: What a goal may name, besides the terms.
     metrics: list[str] = []
-    size: Size
+    size: ModelSize
     spec: JobSpec | None = None
     notes: list[str] = []

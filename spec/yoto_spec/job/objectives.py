@@ -115,7 +115,7 @@ class FalseNegative(OnClasses):
         return Term(weight=Range(low=low, high=high))
 
 
-class Gap(OnClasses):
+class FairnessGap(OnClasses):
     """The largest difference between groups in the share of rows predicted positive.
 
     `parity_gap` takes all rows. `odds_gap` is the larger of that among the positive and among the other rows.
@@ -151,7 +151,7 @@ class L2(Spec):
         return Term(weight=Range(low=1e-5, high=1e-1))
 
 
-class Size(Spec):
+class SizePenalty(Spec):
     """The share of the network's parameters that is left once its gated-off units are removed."""
 
     kind: Literal["size"]
@@ -169,9 +169,9 @@ Objective = Annotated[
     | Quantile
     | FalsePositive
     | FalseNegative
-    | Gap
+    | FairnessGap
     | L2
-    | Size,
+    | SizePenalty,
     Field(discriminator="kind"),
 ]
 

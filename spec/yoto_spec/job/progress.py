@@ -62,7 +62,7 @@ class Interrupted(Exception):
     """The run stopped because its host asked it to, after saving a checkpoint."""
 
 
-class Host(Protocol):
+class TrainingCallbacks(Protocol):
     """Whoever runs the training loop: a worker, the command line or a notebook."""
 
     def report(self, report: Report) -> None: ...

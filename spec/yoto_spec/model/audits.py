@@ -24,7 +24,7 @@ class AuditSpec(Spec):
     optimizer: OptimizerConfig | None = None
 
 
-class Gap(Record):
+class LossGap(Record):
     weights: dict[str, float]
     #: The weighted loss on the test rows.
     conditioned: float
@@ -95,7 +95,7 @@ def _spread(manifest: Manifest, count: int | None) -> Sequence[Point]:
     return [*corners, *spaced][:count]
 
 
-def gap(manifest: Manifest, fixed: Point) -> Gap:
+def gap(manifest: Manifest, fixed: Point) -> LossGap:
     """Compare the model with the one point of a fixed job's front."""
     own = next(point for point in manifest.front.points if point.weights == fixed.weights)
     factors = manifest.space.factors(fixed.weights)
@@ -104,4 +104,4 @@ def gap(manifest: Manifest, fixed: Point) -> Gap:
     )
     # Terms of either sign may all but cancel, so the sum of their sizes is the yardstick, and not their sum.
     share = (sum(ours) - sum(theirs)) / (sum(map(abs, theirs)) or 1)
-    return Gap(weights=fixed.weights, conditioned=sum(ours), fixed=sum(theirs), gap=share)
+    return LossGap(weights=fixed.weights, conditioned=sum(ours), fixed=sum(theirs), gap=share)

@@ -48,7 +48,7 @@ class Operation(Record):
         return any(port.any_size for port in (*self.inputs, *self.outputs))
 
 
-class Size(Record):
+class ModelSize(Record):
     parameters: int
     #: The share of the parameters that are exactly zero.
     sparsity: float
@@ -64,7 +64,7 @@ class Card(Record):
     #: The first operation is the default.
     operations: dict[str, Operation]
     space: WeightSpace
-    size: Size
+    size: ModelSize
     #: `onnx` if the model was exported and the export matched it; otherwise it runs on torch.
     runtime: Literal["onnx", "torch"]
     #: The job that made it, with its datasets pinned.

@@ -27,7 +27,7 @@ class Threshold(nn.Module):
         super().__init__()
         self.points = points
 
-    def in_advance(self, batch):
+    def precompute(self, batch):
         return {}
 
     def defaults(self, rows):

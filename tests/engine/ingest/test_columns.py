@@ -3,7 +3,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from yoto_engine.ingest.typing.distinct import Tally
+from yoto_engine.ingest.typing.distinct import DistinctCounter
 from yoto_spec.errors import InvalidInput
 
 RANDOM = np.random.default_rng(0)
@@ -154,7 +154,7 @@ def test_types_override_the_guess(read):
 
 
 def test_many_distinct_values_are_estimated():
-    tally = Tally(kept=4096)
+    tally = DistinctCounter(kept=4096)
     for start in range(0, 100_000, 10_000):
         tally.add(pa.array(np.arange(start, start + 20_000.0)), np.ones(20_000, np.int64))
     assert tally.distinct == pytest.approx(110_000, rel=0.05)

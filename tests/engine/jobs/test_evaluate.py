@@ -90,5 +90,5 @@ def test_an_audit_fixes_the_ends_and_the_middle_and_compares_weighted_losses():
 
 def test_running_the_network_once_for_all_weights_changes_no_figure(monkeypatch):
     shared = evaluate(demand_bundle(), shop(), None)
-    monkeypatch.setattr(Supervised, "in_advance", Task.in_advance)
+    monkeypatch.setattr(Supervised, "precompute", Task.precompute)
     assert evaluate(demand_bundle(), shop(), None) == shared

@@ -25,7 +25,7 @@ from yoto_engine.jobs.warm_start.start import WarmStart
 from yoto_engine.jobs.warm_start.tensors import take_over
 from yoto_engine.nn.conditioning import condition
 from yoto_engine.nn.weights import Weights
-from yoto_engine.training.callbacks import Unattended
+from yoto_engine.training.callbacks import NullCallbacks
 from yoto_engine.training.run import run
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput
@@ -63,7 +63,7 @@ def rows_of(rows):
 
 @pytest.fixture(scope="module")
 def ordinary():
-    return train(job(ERROR, steps=60), shop(), {}, Unattended(), Limits())
+    return train(job(ERROR, steps=60), shop(), {}, NullCallbacks(), Limits())
 
 
 def test_an_ordinary_model_becomes_a_conditioned_one_with_the_same_outputs(ordinary):
@@ -101,7 +101,7 @@ def test_a_new_month_keeps_the_knots_labels_and_scale_and_learns_its_new_label()
             job(DEMAND, steps=150),
             task.examples(parts.training),
             task.examples(parts.validation),
-            Unattended(),
+            NullCallbacks(),
         )
     west, unknown = (table_of(month | {"region": np.full(900, name)}) for name in ("west", "moon"))
     assert (outputs(task, west) - outputs(task, unknown)).mean() > 5
@@ -163,7 +163,7 @@ def test_no_row_that_taught_the_parent_tests_its_heir(case):
     retraced = Seen([Ancestor(job(DEMAND), shop(), {}), Ancestor(stored, table, {})]).splits[-1]
     assert retraced.test.index.tolist() == parts.test.index.tolist()
     with pytest.raises(InvalidInput, match="split cannot be repeated"):
-        measure(stored, table, {}, Unattended(), Limits(), Origin("parent@1", demand_bundle(), [], False))
+        measure(stored, table, {}, NullCallbacks(), Limits(), Origin("parent@1", demand_bundle(), [], False))
 
 
 def test_a_grandparents_rows_and_whole_groups_stay_out_too():
@@ -216,7 +216,7 @@ def test_a_test_set_that_taught_the_parent_is_owned_up_to():
 
 
 def test_a_resumed_warm_start_gives_the_same_bits():
-    class Stopping(Unattended):
+    class Stopping(NullCallbacks):
         def __init__(self, stop):
             super().__init__()
             self.stop, self.saved = stop, []

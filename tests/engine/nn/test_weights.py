@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import stats
 
-from yoto_engine.nn.weights import Sampler, Weights, survey
+from yoto_engine.nn.weights import Sampler, Weights, spread_points
 from yoto_spec.job.weights import Range, Term, WeightSpace
 
 CPU = torch.device("cpu")
@@ -64,7 +64,7 @@ def test_tensors_and_requests_agree_on_where_a_weight_lies(scale):
 
 @pytest.mark.parametrize("ranges", [1, 2, 3, 7])
 def test_a_survey_reaches_both_ends_of_every_range(ranges):
-    points = survey(WeightSpace(terms={str(index): KL for index in range(ranges)}), 27)
+    points = spread_points(WeightSpace(terms={str(index): KL for index in range(ranges)}), 27)
     assert 20 <= len(points) <= 27
     for end in (0.125, 128):
         assert dict.fromkeys(points[0], end) in points

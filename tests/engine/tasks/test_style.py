@@ -19,7 +19,7 @@ from yoto_engine.jobs.train import prepare
 from yoto_engine.nn.convolutions import to_unit
 from yoto_engine.nn.weights import Weights
 from yoto_engine.tasks.style import features
-from yoto_engine.tasks.style.perceptual_loss import Critic
+from yoto_engine.tasks.style.perceptual_loss import PerceptualLoss
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput, Unreadable
 
@@ -151,7 +151,7 @@ def test_serving_needs_no_feature_network(bundle, folder):
 
 @pytest.mark.parametrize("painting", [*PAINTINGS.values(), np.zeros((48, 48, 3), np.uint8)])
 def test_a_style_runs_from_one_for_the_photo_to_zero_for_the_painting(pretrained, painting):
-    critic, painting = Critic(SMALL, ["style"]), to_unit(torch.tensor(painting[None]))
+    critic, painting = PerceptualLoss(SMALL, ["style"]), to_unit(torch.tensor(painting[None]))
     photo = to_unit(torch.tensor(load_sample_images().images[0][None, 100:292:4, 100:292:4]))
     critic.study("style", painting)
     unchanged = critic(photo, *critic.look_at(photo))

@@ -10,11 +10,11 @@ from yoto_engine.jobs.train import prepare
 from yoto_engine.optim import build
 from yoto_engine.task.protocol import Defaults, count_rows
 from yoto_engine.training.balancing import Balancer
-from yoto_engine.training.callbacks import Unattended
-from yoto_engine.training.plan import Plan
+from yoto_engine.training.callbacks import NullCallbacks
+from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.run import run
-from yoto_engine.training.step import Step
+from yoto_engine.training.step import TrainStep
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput, TrainingFailed
 from yoto_spec.job.progress import Interrupted, RateSearch
@@ -34,7 +34,7 @@ SCHEDULES = [
 
 
 @dataclass
-class Stopping(Unattended):
+class Stopping(NullCallbacks):
     """Stops a run every so many steps, once any search for a rate is over, and keeps its checkpoints."""
 
     every: int = 17
@@ -188,7 +188,7 @@ def test_a_loss_that_is_already_a_mean_is_refused_with_the_fix():
     losses, examples = task.losses, task.examples(parts.training)
     task.losses = lambda *arguments: {name: loss.mean() for name, loss in losses(*arguments).items()}
     with pytest.raises(InvalidInput, match=r"the loss under has shape \[\].*reduction='none'"):
-        run(task, spec, examples, examples, Unattended())
+        run(task, spec, examples, examples, NullCallbacks())
 
 
 @pytest.mark.parametrize(("table", "config"), [(shop, CHURN), (shop, SIZED), (digits, VAE)])
@@ -197,8 +197,8 @@ def test_a_step_never_reads_a_value_back_from_the_device(table, config):
     spec = job(config)
     task, parts = prepare(spec, table(), {}, Limits())
     batch = task.examples(parts.training[:600])
-    plan = Plan.of(spec, task.defaults(600), count_rows(batch))
-    step = Step(task, plan, 0.01, batch, 1e9, Pruner(task, Pruning(share=0.5), 10), capturable=True)
+    plan = TrainingPlan.of(spec, task.defaults(600), count_rows(batch))
+    step = TrainStep(task, plan, 0.01, batch, 1e9, Pruner(task, Pruning(share=0.5), 10), capturable=True)
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
         step()
         with pytest.raises(RuntimeError, match="_local_scalar_dense"):
@@ -218,7 +218,7 @@ def test_a_step_never_reads_a_value_back_from_the_device(table, config):
 )
 def test_adam_keeps_the_tasks_weight_decay_unless_the_job_gives_one(optimizer, decay):
     stored = JobSpec.model_validate_json(job(SMALL, optimizer=optimizer).model_dump_json())
-    plan = Plan.of(stored, Defaults(steps=10, batch_size=4, weight_decay=0.1), 100)
+    plan = TrainingPlan.of(stored, Defaults(steps=10, batch_size=4, weight_decay=0.1), 100)
     rule = build(plan.optimizer, [("weight", weight := torch.ones(1, 1, requires_grad=True))], 0.1)
     rule.minimize(lambda: 0 * weight.sum())
     assert weight.item() == pytest.approx(1 - 0.1 * decay)

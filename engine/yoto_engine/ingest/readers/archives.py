@@ -15,7 +15,7 @@ from tempfile import NamedTemporaryFile
 from typing import IO, Any, NamedTuple
 from unicodedata import normalize
 
-from yoto_engine.ingest.chunks import CHUNK_BYTES, Reading
+from yoto_engine.ingest.chunks import CHUNK_BYTES, ReadContext
 from yoto_spec.errors import InvalidInput
 
 _COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -64,7 +64,7 @@ def open_file(path: Path) -> IO[bytes]:
 
 
 @contextmanager
-def open_members(path: Path, reading: Reading) -> Iterator[list[Member]]:
+def open_members(path: Path, reading: ReadContext) -> Iterator[list[Member]]:
     """The files of a folder or an archive, sorted by name, once their total size is known to be allowed."""
     lister = _folder if path.is_dir() else _tar if is_tar(head(path)) else _zip
     with lister(path) as members:
@@ -83,7 +83,7 @@ def is_tar(start: bytes) -> bool:
     return start[257:263] in (b"ustar\0", b"ustar ") and b"\0" in start[:257]
 
 
-def decompress(path: Path, reading: Reading) -> Path:
+def decompress(path: Path, reading: ReadContext) -> Path:
     """The file itself, or its content if it is gzip, bzip2 or xz."""
     start = head(path)
     for magic, opener in _COMPRESSED.items():
@@ -93,7 +93,7 @@ def decompress(path: Path, reading: Reading) -> Path:
     return path
 
 
-def copy_out(content: IO[bytes], reading: Reading, progress: Callable[[], float] = lambda: 1) -> Path:
+def copy_out(content: IO[bytes], reading: ReadContext, progress: Callable[[], float] = lambda: 1) -> Path:
     """A stream as a temporary file; `progress` tells what share of the packed file has been read."""
     with NamedTemporaryFile(dir=reading.scratch, delete=False) as target:
         while block := content.read(CHUNK_BYTES):

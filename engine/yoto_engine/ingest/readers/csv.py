@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from yoto_engine.formats.cells import PADDING
-from yoto_engine.ingest.chunks import CHUNK_BYTES, Chunk, Reading, Row, chunk_bytes, gather
+from yoto_engine.ingest.chunks import CHUNK_BYTES, Chunk, ReadContext, Row, chunk_bytes, gather
 from yoto_engine.ingest.readers.grid import SAMPLE_ROWS, Header, find_header, real_rows
 from yoto_spec.errors import InvalidInput, quote
 
@@ -25,7 +25,7 @@ SEPARATORS = "\t;,|"
 LONGEST_LINE = CHUNK_BYTES
 
 
-def read_delimited(path: Path, reading: Reading) -> Iterator[Chunk]:
+def read_delimited(path: Path, reading: ReadContext) -> Iterator[Chunk]:
     separator = reading.options.separator or _find_separator(path, reading)
     if separator in '"\r\n\0' or not separator.isascii():
         raise InvalidInput(f"separator: {quote(separator)} cannot separate cells; use one like ',' or ';'")
@@ -36,7 +36,7 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[Chunk]:
     yield from real_rows(_body(path, reading, separator, header), header, reading)
 
 
-def lines(path: Path, reading: Reading) -> Generator[str, None, None]:
+def lines(path: Path, reading: ReadContext) -> Generator[str, None, None]:
     """The lines of a text file, with their ends."""
     encoding = reading.options.encoding or "utf-8"
     try:
@@ -67,7 +67,7 @@ def _sample(rows: Iterable[Row]) -> list[Row]:
     return sample
 
 
-def _find_separator(path: Path, reading: Reading) -> str:
+def _find_separator(path: Path, reading: ReadContext) -> str:
     """The one that splits the most lines alike, which a decimal comma never does to the header."""
     with closing(lines(path, reading)) as text:
         sample = [line for _, [line] in _sample((0, [line.strip("\r\n")]) for line in text)]
@@ -101,7 +101,7 @@ def _find_separator(path: Path, reading: Reading) -> str:
     return ","
 
 
-def _rows(path: Path, reading: Reading, separator: str) -> Generator[Row, None, None]:
+def _rows(path: Path, reading: ReadContext, separator: str) -> Generator[Row, None, None]:
     record: list[str] = []
 
     def parse(text: Iterable[str], strict: bool) -> Iterator[list[str]]:
@@ -128,7 +128,7 @@ def _rows(path: Path, reading: Reading, separator: str) -> Generator[Row, None, 
             ) from None
 
 
-def _body(path: Path, reading: Reading, separator: str, header: Header) -> Iterator[Chunk]:
+def _body(path: Path, reading: ReadContext, separator: str, header: Header) -> Iterator[Chunk]:
     done = header.row
     try:
         for table in _regular_tables(path, reading, separator, header):
@@ -148,7 +148,9 @@ class _Irregular(Exception):
     """Arrow cannot be trusted with the rest of the file."""
 
 
-def _regular_tables(path: Path, reading: Reading, separator: str, header: Header) -> Iterator[pa.RecordBatch]:
+def _regular_tables(
+    path: Path, reading: ReadContext, separator: str, header: Header
+) -> Iterator[pa.RecordBatch]:
     if separator == " ":
         raise _Irregular
     names = [str(at) for at in range(len(header.names))]
@@ -179,7 +181,7 @@ def _regular_tables(path: Path, reading: Reading, separator: str, header: Header
         yield pa.concat_batches(held)
 
 
-def _as_wide_as(header: Header, rows: Iterable[Row], reading: Reading) -> Iterator[Row]:
+def _as_wide_as(header: Header, rows: Iterable[Row], reading: ReadContext) -> Iterator[Row]:
     width = len(header.names)
     named = max((at for at, name in enumerate(header.names, 1) if name not in reading.unnamed), default=0)
     for number, row in rows:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from yoto_engine.formats import images
-from yoto_engine.ingest.chunks import Chunk, Reading
+from yoto_engine.ingest.chunks import Chunk, ReadContext
 from yoto_engine.ingest.readers.archives import (
     Member,
     copy_out,
@@ -46,7 +46,7 @@ _DAMAGE = (
 )
 
 
-def read_source(path: Path, filename: str, reading: Reading) -> Generator[Chunk, None, None]:
+def read_source(path: Path, filename: str, reading: ReadContext) -> Generator[Chunk, None, None]:
     if not path.exists():
         raise InvalidInput(f"there is no file or folder {quote(str(path), 200)}; check the path")
     try:
@@ -65,7 +65,7 @@ def read_source(path: Path, filename: str, reading: Reading) -> Generator[Chunk,
         ) from error
 
 
-def _read_file(path: Path, reading: Reading, nested: bool) -> Iterator[Chunk]:
+def _read_file(path: Path, reading: ReadContext, nested: bool) -> Iterator[Chunk]:
     path = decompress(path, reading)
     start = head(path)
     if start.startswith((b"PK\3\4", b"PK\5\6")) or is_tar(start):
@@ -83,7 +83,7 @@ def _read_file(path: Path, reading: Reading, nested: bool) -> Iterator[Chunk]:
     return read_delimited(path, reading)
 
 
-def _read_collection(path: Path, reading: Reading, nested: bool = False) -> Iterator[Chunk]:
+def _read_collection(path: Path, reading: ReadContext, nested: bool = False) -> Iterator[Chunk]:
     with open_members(path, reading) as members:
         files = [m for m in members if m.regular and not any(map(_is_hidden, m.parts))]
         if not path.is_dir() and any(m.parts == ("xl", "workbook.xml") for m in files):
@@ -96,7 +96,7 @@ def _read_collection(path: Path, reading: Reading, nested: bool = False) -> Iter
             yield from _read_files(files, members, reading)
 
 
-def _read_files(files: list[Member], members: list[Member], reading: Reading) -> Iterator[Chunk]:
+def _read_files(files: list[Member], members: list[Member], reading: ReadContext) -> Iterator[Chunk]:
     pictures = [m for m in files if m.suffix in images.SUFFIXES]
     others = (m for m in files if m.suffix not in images.SUFFIXES)
     tables = [m for m in others if TABLE_SUFFIXES & {suffix.lower() for suffix in m.name.suffixes[-2:]}]
@@ -117,7 +117,7 @@ def _read_files(files: list[Member], members: list[Member], reading: Reading) ->
     yield from chunks
 
 
-def _join(pictures: list[Member], table: Member, reading: Reading) -> Iterator[Chunk] | None:
+def _join(pictures: list[Member], table: Member, reading: ReadContext) -> Iterator[Chunk] | None:
     chunks = list(_read_table(table, reading))
     if not chunks:
         return None
@@ -128,7 +128,7 @@ def _join(pictures: list[Member], table: Member, reading: Reading) -> Iterator[C
     return join_pictures(pictures, Chunk(np.concatenate([chunk.rows for chunk in chunks]), columns), reading)
 
 
-def _read_table(table: Member, reading: Reading) -> Iterator[Chunk]:
+def _read_table(table: Member, reading: ReadContext) -> Iterator[Chunk]:
     try:
         with table.open() as content:
             path = copy_out(content, reading)

@@ -10,14 +10,14 @@ from zipfile import ZipFile
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from yoto_engine.ingest.chunks import CHUNK_BYTES, Chunk, Reading, gather
+from yoto_engine.ingest.chunks import CHUNK_BYTES, Chunk, ReadContext, gather
 from yoto_engine.ingest.readers.grid import SAMPLE_ROWS, find_header, real_rows
 from yoto_spec.config.limits import Limits
 from yoto_spec.datasets import label_key
 from yoto_spec.errors import InvalidInput, TooLarge, quote, suggest
 
 
-def read_workbook(path: Path, reading: Reading) -> Iterator[Chunk]:
+def read_workbook(path: Path, reading: ReadContext) -> Iterator[Chunk]:
     _check_size(path, reading.limits)
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
@@ -44,7 +44,7 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Chunk]:
     yield from real_rows(gather(body, header.names), header, reading)
 
 
-def _choose_sheet(workbook: CalamineWorkbook, reading: Reading) -> CalamineSheet:
+def _choose_sheet(workbook: CalamineWorkbook, reading: ReadContext) -> CalamineSheet:
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if (asked := reading.options.sheet) is not None:
         for sheet in sheets:

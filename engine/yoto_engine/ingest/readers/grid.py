@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from yoto_engine.formats import cells
 from yoto_engine.ingest import vectors
-from yoto_engine.ingest.chunks import Chunk, Reading, Row
+from yoto_engine.ingest.chunks import Chunk, ReadContext, Row
 from yoto_spec.errors import InvalidInput, quote
 
 #: How many rows are looked at to find the header.
@@ -23,7 +23,7 @@ class Header(NamedTuple):
     names: list[str]
 
 
-def find_header(sample: list[Row], reading: Reading) -> Header:
+def find_header(sample: list[Row], reading: ReadContext) -> Header:
     """The header among the first rows."""
     options = reading.options
     reading.limits.check(
@@ -80,7 +80,7 @@ def _data_in(header: list[str], body: list[list[str]]) -> str | None:
     return again[0] if 2 * len(again) > len(header) else None
 
 
-def real_rows(chunks: Iterable[Chunk], header: Header, reading: Reading) -> Iterator[Chunk]:
+def real_rows(chunks: Iterable[Chunk], header: Header, reading: ReadContext) -> Iterator[Chunk]:
     """The chunks without empty rows and copies of the header, as joining files leaves them."""
     copies = 0
     for chunk in chunks:

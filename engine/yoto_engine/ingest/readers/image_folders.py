@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from yoto_engine.formats import images
 from yoto_engine.formats.cells import PADDING
-from yoto_engine.ingest.chunks import PICTURE_CHUNK_BYTES, Chunk, Reading
+from yoto_engine.ingest.chunks import PICTURE_CHUNK_BYTES, Chunk, ReadContext
 from yoto_engine.ingest.readers.archives import Member, parts_of, suffix_of
 from yoto_spec.datasets import label_key
 from yoto_spec.errors import InvalidInput, quote, suggest
@@ -21,7 +21,7 @@ _SAMPLED_ROWS = 1000
 Columns = dict[str, list[Member]]
 
 
-def read_pictures(pictures: list[Member], reading: Reading) -> Iterator[Chunk]:
+def read_pictures(pictures: list[Member], reading: ReadContext) -> Iterator[Chunk]:
     """The pictures, with a `label` if they lie in class folders; or the folders that `types` pairs up."""
     if len(asked := _asked(reading)) > 1:
         paired = _pair_folders(pictures, asked, reading)
@@ -43,7 +43,7 @@ def read_pictures(pictures: list[Member], reading: Reading) -> Iterator[Chunk]:
     return _with_pictures(Chunk(np.arange(len(pictures)) + 1, columns), {"image": pictures}, reading)
 
 
-def _asked(reading: Reading) -> list[str]:
+def _asked(reading: ReadContext) -> list[str]:
     return [name for name, kind in reading.options.types.items() if kind == "image"]
 
 
@@ -52,7 +52,7 @@ def _shared(paths: list[tuple[str, ...]]) -> int:
     return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
 
 
-def _note_likely_pairs(pictures: list[Member], labels: list[str], reading: Reading) -> None:
+def _note_likely_pairs(pictures: list[Member], labels: list[str], reading: ReadContext) -> None:
     """Classes with numbered files look just the same, so only the user can tell."""
     if len(set(Counter(labels).values())) > 1:
         return
@@ -66,7 +66,7 @@ def _note_likely_pairs(pictures: list[Member], labels: list[str], reading: Readi
         )
 
 
-def _pair_folders(pictures: list[Member], folders: list[str], reading: Reading) -> Columns:
+def _pair_folders(pictures: list[Member], folders: list[str], reading: ReadContext) -> Columns:
     """Two pictures are a pair if their paths differ only in that folder and in their suffixes."""
     found: dict[str, dict[str, Member]] = {label_key(folder): {} for folder in folders}
     for picture in pictures:
@@ -124,7 +124,7 @@ class _Index:
         return named
 
 
-def join_pictures(pictures: list[Member], table: Chunk, reading: Reading) -> Iterator[Chunk] | None:
+def join_pictures(pictures: list[Member], table: Chunk, reading: ReadContext) -> Iterator[Chunk] | None:
     """The table with its file names as pictures (`image`, if in one column); None if it has none."""
     index = _Index(pictures)
     if not (columns := _naming_columns(table, index, reading)):
@@ -139,7 +139,7 @@ def join_pictures(pictures: list[Member], table: Chunk, reading: Reading) -> Ite
     return _with_pictures(Chunk(table.rows, renamed), dict(zip(names, named, strict=False)), reading)
 
 
-def _naming_columns(table: Chunk, index: _Index, reading: Reading) -> list[str]:
+def _naming_columns(table: Chunk, index: _Index, reading: ReadContext) -> list[str]:
     if asked := set(map(label_key, _asked(reading))):
         return [name for name in table.columns if label_key(name) in asked]
     rows = min(len(table.rows), _SAMPLED_ROWS)
@@ -158,7 +158,7 @@ def _naming_columns(table: Chunk, index: _Index, reading: Reading) -> list[str]:
     return [best] if best and (scores[best][0] or 2 * scores[best][1] > rows) else []
 
 
-def _with_pictures(table: Chunk, pictures: Columns, reading: Reading) -> Iterator[Chunk]:
+def _with_pictures(table: Chunk, pictures: Columns, reading: ReadContext) -> Iterator[Chunk]:
     columns, rows = dict(table.columns), len(table.rows)
     if reading.name_pictures:
         columns.setdefault("file", pa.array("/".join(each.parts) for each in next(iter(pictures.values()))))
@@ -180,7 +180,7 @@ def _with_pictures(table: Chunk, pictures: Columns, reading: Reading) -> Iterato
         reading.image_shapes[name] = heights[rows // 2], widths[rows // 2], channels[-1]
 
 
-def _read(picture: Member, reading: Reading) -> tuple[bytes, tuple[int, ...]]:
+def _read(picture: Member, reading: ReadContext) -> tuple[bytes, tuple[int, ...]]:
     """A picture's file, and the shape that it decodes to."""
     try:
         # No format takes more than 8 bytes a pixel, beside its metadata.

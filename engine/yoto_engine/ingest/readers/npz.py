@@ -12,13 +12,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from yoto_engine.formats import images
-from yoto_engine.ingest.chunks import PICTURE_CHUNK_BYTES, Chunk, Reading
+from yoto_engine.ingest.chunks import PICTURE_CHUNK_BYTES, Chunk, ReadContext
 from yoto_engine.ingest.readers.archives import Member, copy_out
 from yoto_engine.ingest.readers.image_folders import SPLITS
 from yoto_spec.errors import InvalidInput, quote
 
 
-def read_arrays(members: list[Member], reading: Reading) -> Iterator[Chunk]:
+def read_arrays(members: list[Member], reading: ReadContext) -> Iterator[Chunk]:
     arrays = {member.name.stem: _map(member, reading) for member in members}
     stacks = _take_stacks(arrays, reading)
     count = len(next(iter(stacks.values())))
@@ -47,7 +47,7 @@ def read_arrays(members: list[Member], reading: Reading) -> Iterator[Chunk]:
         yield Chunk(np.arange(len(found[0])) + start + 1, dict(zip(names, found, strict=True)))
 
 
-def _take_stacks(arrays: dict[str, NDArray[Any]], reading: Reading) -> dict[str, NDArray[Any]]:
+def _take_stacks(arrays: dict[str, NDArray[Any]], reading: ReadContext) -> dict[str, NDArray[Any]]:
     """Take the arrays of pictures out of `arrays`. Several are read side by side, as pairs are."""
     names = [name for name, array in arrays.items() if array.ndim in (3, 4) and array.dtype.kind in "buif"]
     splits = {frozenset(SPLITS.intersection(re.findall("[a-z]+", name.lower()))) for name in names}
@@ -71,7 +71,7 @@ def _as_stored(pixels: NDArray[Any], white: float) -> NDArray[Any]:
     return np.stack([images.conform(each, None) for each in pixels]) if pixels.shape[3] in (2, 4) else pixels
 
 
-def _map(member: Member, reading: Reading) -> NDArray[Any]:
+def _map(member: Member, reading: ReadContext) -> NDArray[Any]:
     """The array on disk: mapping it reads only what is asked for, and can never unpickle."""
     with member.open() as content:
         path = copy_out(content, reading)

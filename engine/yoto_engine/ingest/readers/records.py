@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from yoto_engine.formats.cells import PADDING
-from yoto_engine.ingest.chunks import CELL_BYTES, CHUNK_BYTES, Chunk, Reading, Row, chunk_bytes, gather
+from yoto_engine.ingest.chunks import CELL_BYTES, CHUNK_BYTES, Chunk, ReadContext, Row, chunk_bytes, gather
 from yoto_engine.ingest.readers.csv import lines
 from yoto_spec.datasets import label_key
 from yoto_spec.errors import InvalidInput, quote
@@ -21,7 +21,7 @@ from yoto_spec.errors import InvalidInput, quote
 _parse_json = json.JSONDecoder(parse_int=str, parse_constant=str).decode
 
 
-def read_json_lines(path: Path, reading: Reading) -> Iterator[Chunk]:
+def read_json_lines(path: Path, reading: ReadContext) -> Iterator[Chunk]:
     names: list[str] = []
     places: dict[str, int] = {}
 
@@ -69,7 +69,7 @@ def _record(line: str, number: int) -> dict[str, object]:
     return record
 
 
-def read_parquet(path: Path, reading: Reading) -> Iterator[Chunk]:
+def read_parquet(path: Path, reading: ReadContext) -> Iterator[Chunk]:
     with pq.ParquetFile(path) as file:
         metadata, schema = file.metadata, file.schema_arrow
     names = reading.name_columns(schema.names)
@@ -112,7 +112,7 @@ def _text_bytes(array: pa.Array) -> int:
     return int(pc.sum(pc.binary_length(array.dictionary.cast(pa.string())).take(array.indices)).as_py() or 0)
 
 
-def _spell(array: pa.Array, reading: Reading) -> pa.Array:
+def _spell(array: pa.Array, reading: ReadContext) -> pa.Array:
     if pa.types.is_timestamp(array.type):
         array = array.cast(pa.timestamp("us"), safe=False)  # UTC, if it has a zone
     texts = array.cast(pa.string()).fill_null("")

@@ -3,14 +3,14 @@
 from typing import Any, NamedTuple
 
 from yoto_engine.formats import cells
-from yoto_engine.ingest.chunks import Reading
-from yoto_engine.ingest.typing.column_stats import Fit, Survey
+from yoto_engine.ingest.chunks import ReadContext
+from yoto_engine.ingest.typing.column_stats import ColumnStats, Fit
 from yoto_engine.ingest.typing.column_types import guess_type
 from yoto_spec.datasets import Column, ColumnType
 from yoto_spec.errors import InvalidInput, quote
 
 
-class Plan(NamedTuple):
+class ColumnPlan(NamedTuple):
     column: Column
     #: Whether the user or the format gave the type.
     given: bool
@@ -19,8 +19,11 @@ class Plan(NamedTuple):
 
 
 def plan_columns(
-    surveys: dict[str, Survey], given: dict[str, ColumnType], reading: Reading, usual: dict[str, Column]
-) -> dict[str, Plan]:
+    surveys: dict[str, ColumnStats],
+    given: dict[str, ColumnType],
+    reading: ReadContext,
+    usual: dict[str, Column],
+) -> dict[str, ColumnPlan]:
     """`usual` holds the spellings to assume for a column whose file does not settle them."""
     for word in filter(cells.is_value, reading.options.missing):
         raise InvalidInput(
@@ -50,7 +53,7 @@ def plan_columns(
             )
         else:
             blanks -= _real_words(name, surveys[name], marks, reading)
-        plans[name] = Plan(column, name in given, blanks)
+        plans[name] = ColumnPlan(column, name in given, blanks)
     return plans
 
 
@@ -85,7 +88,7 @@ def _spelling(name: str, fit: Fit, otherwise: Any, option: str) -> Any:
     return otherwise
 
 
-def _real_words(name: str, survey: Survey, marks: set[str], reading: Reading) -> set[str]:
+def _real_words(name: str, survey: ColumnStats, marks: set[str], reading: ReadContext) -> set[str]:
     """The words for a blank that are values here; `marks` are those that numbers and dates use."""
     real = {word.strip().lower() for word in reading.options.not_missing}
     guessed = {"none"} - marks

@@ -97,7 +97,7 @@ class Fit:
         return self.good > 0 and (few_cells or few_words or all(map(cells.is_infinite, self.bad_texts)))
 
 
-class Survey:
+class ColumnStats:
     """All the evidence about one column."""
 
     def __init__(self, options: ReadOptions) -> None:

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 
 from yoto_engine.formats import cells
-from yoto_engine.ingest.chunks import Reading
-from yoto_engine.ingest.typing.column_stats import Survey
+from yoto_engine.ingest.chunks import ReadContext
+from yoto_engine.ingest.typing.column_stats import ColumnStats
 from yoto_spec.datasets import MOST_COUNTED, Column, ColumnType, label_key
 from yoto_spec.errors import InvalidInput, quote, suggest
 
@@ -22,7 +22,7 @@ _ROW_NUMBERS = re.compile(
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d.,]*\s*([^\d\s.,][^\d]{0,11}\d?)|([A-Z]{3} |[A-Z]{1,2}\$ ?)-?\d[\d.,]*")
 
 
-def given_types(names: list[str], reading: Reading) -> dict[str, ColumnType]:
+def given_types(names: list[str], reading: ReadContext) -> dict[str, ColumnType]:
     types = dict(reading.types)
     known = {label_key(name): name for name in names}
     for name, kind in reading.options.types.items():
@@ -39,7 +39,7 @@ def given_types(names: list[str], reading: Reading) -> dict[str, ColumnType]:
     return types
 
 
-def guess_type(name: str, survey: Survey) -> ColumnType:
+def guess_type(name: str, survey: ColumnStats) -> ColumnType:
     if not survey.filled:
         return "text"
     _check_years(name, survey)
@@ -68,7 +68,7 @@ def guess_type(name: str, survey: Survey) -> ColumnType:
     return "category"
 
 
-def _check_years(name: str, survey: Survey) -> None:
+def _check_years(name: str, survey: ColumnStats) -> None:
     """`Jan-10` is a month of 2010 only if others in its column, such as `Dec-99`, can be no day."""
     all_short = all(re.match(cells.SHORT_DATE, text) for text in survey.sample)
     if all_short and (undated := min(survey.date.bad_texts, default=None)):
@@ -84,7 +84,7 @@ def _check_years(name: str, survey: Survey) -> None:
         )
 
 
-def refine(column: Column, survey: Survey, filled: int, distinct: int) -> tuple[ColumnType, bool]:
+def refine(column: Column, survey: ColumnStats, filled: int, distinct: int) -> tuple[ColumnType, bool]:
     """A guessed column's final type and whether it is an identifier, once its values have been counted."""
     name, kind = column.name, column.type
     named = bool(_ID_NAME.search(name))

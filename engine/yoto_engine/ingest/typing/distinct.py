@@ -23,7 +23,7 @@ def number_label(value: float) -> int | float:
     return int(value) if value.is_integer() and abs(value) <= 2**53 else value
 
 
-class Tally:
+class DistinctCounter:
     """Rows per value while values are few, and their number from the smallest hashes (a KMV sketch)."""
 
     def __init__(self, kept: int) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from safetensors import SafetensorError, safe_open
 
 from yoto_engine.dataset.table import Table
-from yoto_engine.jobs.validate import Library, open_tables
+from yoto_engine.jobs.validate import JobInputs, open_tables
 from yoto_spec.api.management import PARAMETERS_ID
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput, NotFound, quote
@@ -35,7 +35,7 @@ class Origin:
     is_traced: bool
 
     @classmethod
-    def of(cls, spec: JobSpec, library: Library) -> Self | None:
+    def of(cls, spec: JobSpec, library: JobInputs) -> Self | None:
         if (name := spec.init_from) is None:
             return None
         source = library.parameters(name) if PARAMETERS_ID.fullmatch(name) else library.bundle(name)
@@ -44,17 +44,17 @@ class Origin:
         return cls(name, source, ancestors, len(ancestors) == len(jobs) - 1 and jobs[-1].init_from is None)
 
 
-def history(spec: JobSpec, library: Library) -> list[Ancestor]:
+def history(spec: JobSpec, library: JobInputs) -> list[Ancestor]:
     """A version's own job and those before it, oldest first, as far as their datasets are still there."""
     return _opened([spec, *(job for _, job in lineage(spec, library))], library)
 
 
-def has_gaps(ancestors: list[Ancestor], spec: JobSpec, library: Library) -> bool:
+def has_gaps(ancestors: list[Ancestor], spec: JobSpec, library: JobInputs) -> bool:
     """Whether a job's `history` lacks one of its jobs, because a dataset is gone."""
     return len(ancestors) <= len(list(lineage(spec, library)))
 
 
-def _opened(newest_first: list[JobSpec], library: Library) -> list[Ancestor]:
+def _opened(newest_first: list[JobSpec], library: JobInputs) -> list[Ancestor]:
     ancestors = []
     for job in reversed(newest_first):
         with suppress(NotFound):
@@ -62,7 +62,7 @@ def _opened(newest_first: list[JobSpec], library: Library) -> list[Ancestor]:
     return ancestors
 
 
-def lineage(spec: JobSpec, library: Library) -> Iterator[tuple[str, JobSpec]]:
+def lineage(spec: JobSpec, library: JobInputs) -> Iterator[tuple[str, JobSpec]]:
     """The version that a pinned job starts from, with its job; then that job's, and so on."""
     with suppress(NotFound):
         while (ref := spec.init_from) is not None and not PARAMETERS_ID.fullmatch(ref):

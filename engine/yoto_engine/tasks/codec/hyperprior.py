@@ -131,6 +131,6 @@ def cost(values: Tensor, symbols: Tensor, log_scale: Tensor, training: bool) -> 
     return exact.sum((1, 2, 3)) + (total - total.detach())
 
 
-def as_if(source: Tensor, value: Tensor) -> Tensor:
+def straight_through(source: Tensor, value: Tensor) -> Tensor:
     """`value`, with the gradient of `source`."""
     return source + (value - source).detach()

@@ -8,7 +8,7 @@ import torch
 from yoto_engine.formats.calls import Call, Outputs
 from yoto_engine.formats.images import encode_png
 from yoto_engine.formats.onnx_sessions import WEIGHTS
-from yoto_engine.formats.ports import COLUMNS, blaming
+from yoto_engine.formats.ports import COLUMNS, with_row_context
 from yoto_engine.nn.weights import Weights
 from yoto_engine.tasks.codec.coder import Coder
 from yoto_engine.tasks.codec.targets import of_quality, of_size
@@ -42,7 +42,7 @@ def compress(coder: Coder, limits: Limits, call: Call) -> Outputs:
             files.append(coder.compress(pixels, min(max(round(share * TOP_LEVEL), 0), TOP_LEVEL)))
             continue
         name, value = asked.popitem()
-        with blaming(name, row):
+        with with_row_context(name, row):
             if asked:
                 raise InvalidInput("it and max_bytes each choose λ; give at most one of them")
             files.append((of_size if name == "max_bytes" else of_quality)(coder, pixels, value))
@@ -53,11 +53,11 @@ def compress(coder: Coder, limits: Limits, call: Call) -> Outputs:
 def decompress(coder: Coder, limits: Limits, call: Call) -> Outputs:
     files, pictures = [], []
     for row, data in enumerate(call.arrays["data"]):
-        with blaming("data", row):
+        with with_row_context("data", row):
             files.append(Compressed.read(data))
     _check_work(limits, "data", [(file.height, file.width) for file in files])
     for row, file in enumerate(files):
-        with blaming("data", row):
+        with with_row_context("data", row):
             pictures.append(encode_png(coder.decompress(file)))
     call.weights = _used(coder, files)
     return {"image": pictures}

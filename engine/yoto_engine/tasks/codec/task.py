@@ -20,7 +20,7 @@ from yoto_engine.task.protocol import Batch, Defaults
 from yoto_engine.tasks.codec.canvases import canvas_size, canvases, random_crops
 from yoto_engine.tasks.codec.coder import Coder
 from yoto_engine.tasks.codec.entropy import DEAD_ZONE, logistic_tables
-from yoto_engine.tasks.codec.hyperprior import Prior, Summariser, as_if, cost
+from yoto_engine.tasks.codec.hyperprior import Prior, Summariser, cost, straight_through
 from yoto_engine.tasks.codec.integers import KNOTS
 from yoto_engine.tasks.codec.operations import OPERATIONS, compress, decompress
 from yoto_engine.tasks.codec.tiles import CELL
@@ -100,24 +100,24 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
     def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
         """On a random crop in training, and otherwise on the whole canvas."""
         pixels = random_crops(batch["image"], self.blueprint.crop) if self.training else batch["image"]
-        seen = batch if "/amounts" in batch else self.in_advance({"image": pixels})
+        seen = batch if "/amounts" in batch else self.precompute({"image": pixels})
         setting = self._setting(weights)
         latent = self.transforms.analyse(seen["/amounts"], setting)
         summary = self.summariser(latent, setting)
         symbols = summary.round()
-        centre, log_scale, summary_log_scale = self.prior(as_if(summary, symbols), setting)
+        centre, log_scale, summary_log_scale = self.prior(straight_through(summary, symbols), setting)
         surprise = latent - centre
         sent = (surprise - DEAD_ZONE * surprise.sign()).round()
         bits = cost(summary, symbols, summary_log_scale, self.training)
         bits = bits + cost(surprise, sent, log_scale, self.training)
-        copies = self.transforms.synthesise(centre + as_if(surprise, sent), setting)
+        copies = self.transforms.synthesise(centre + straight_through(surprise, sent), setting)
         error = (copies if self.training else copies.clamp(0, 1)) - seen["/blocks"]
         return {
             "rate": bits / pixels.shape[1:3].numel(),
             "distortion": 255**2 * error.square().mean((1, 2, 3)),
         }
 
-    def in_advance(self, batch: Batch) -> Batch:
+    def precompute(self, batch: Batch) -> Batch:
         pictures = to_unit(batch["image"])
         return {"/amounts": self.transforms.amounts(pictures), "/blocks": pixel_unshuffle(pictures, BLOCK)}
 

@@ -17,7 +17,7 @@ _ROOT_OFFSET = 0.01
 _TINY = 1e-12
 
 
-class Critic(nn.Module):
+class PerceptualLoss(nn.Module):
     """Judges a repainted photo. Its state is each style's Gram matrices, so it needs a painting once."""
 
     def __init__(self, network: FeatureNetwork, styles: list[str]):

@@ -13,8 +13,8 @@ from yoto_engine.nn.convolutions import to_unit
 from yoto_engine.nn.film import Conditioner
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.protocol import Batch, Defaults, Task
-from yoto_engine.tasks.style.perceptual_loss import Critic
-from yoto_engine.tasks.style.transform_net import Painter
+from yoto_engine.tasks.style.perceptual_loss import PerceptualLoss
+from yoto_engine.tasks.style.transform_net import TransformNet
 from yoto_spec.job.tasks.config import picture_column
 from yoto_spec.job.tasks.style import FeatureNetwork, StyleConfig
 from yoto_spec.job.weights import WeightSpace
@@ -54,8 +54,8 @@ class Style(Task[StyleConfig, StyleBlueprint]):
     def __init__(self, blueprint: StyleBlueprint, space: WeightSpace):
         super().__init__(blueprint, space)
         self.conditioner = Conditioner(space.ranges, damping=0.5)
-        self.painter = Painter(blueprint.width, self.conditioner)
-        self.critic = Critic(blueprint.features, blueprint.styles)
+        self.painter = TransformNet(blueprint.width, self.conditioner)
+        self.critic = PerceptualLoss(blueprint.features, blueprint.styles)
         image = [Port(name="image", type="image", shape=(0, 0, 3))]
         self.operations = {"stylize": Operation(inputs=image, outputs=image)}
 
@@ -75,12 +75,12 @@ class Style(Task[StyleConfig, StyleBlueprint]):
         return {"image": rows.read(Port(name=self.blueprint.column, type="image", shape=(side, side, 3)))}
 
     def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
-        seen = batch if "/content" in batch else self.in_advance(batch)
+        seen = batch if "/content" in batch else self.precompute(batch)
         painted = self._paint(to_unit(batch["image"]), weights)
         losses: dict[str, Tensor] = self.critic(painted, seen["/content"], seen["/distances"])
         return losses
 
-    def in_advance(self, batch: Batch) -> Batch:
+    def precompute(self, batch: Batch) -> Batch:
         content, distances = self.critic.look_at(to_unit(batch["image"]))
         return {"/content": content, "/distances": distances}
 

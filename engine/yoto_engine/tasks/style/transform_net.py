@@ -46,7 +46,7 @@ class _Residual(nn.Module):
         return maps + change
 
 
-class Painter(nn.Module):
+class TransformNet(nn.Module):
     """From RGB pictures between 0 and 1 to the same, at any size."""
 
     grain: Tensor

@@ -14,7 +14,7 @@ from yoto_engine.task.metrics import Statistic, gap, mean, share
 from yoto_engine.task.protocol import Batch
 from yoto_engine.tasks.supervised.targets import ClassTarget
 from yoto_spec.errors import InvalidInput, quote, suggest
-from yoto_spec.job.objectives import Gap, OnClasses
+from yoto_spec.job.objectives import FairnessGap, OnClasses
 from yoto_spec.model.manifest import Port
 
 #: A gap exists only over many rows, so this many share each λ.
@@ -36,7 +36,7 @@ class ClassHead(nn.Module):
         super().__init__()
         self.column = column
         self.target = target
-        self.gaps = {term: each for term, each in objectives.items() if isinstance(each, Gap)}
+        self.gaps = {term: each for term, each in objectives.items() if isinstance(each, FairnessGap)}
         self.log_losses = {term: each.kind for term, each in objectives.items() if term not in self.gaps}
         #: Whether the head alone follows its terms' weights, with no help from FiLM.
         self.follows_weights = not self.gaps

@@ -6,7 +6,7 @@ from yoto_engine.dataset.rows import Rows
 from yoto_engine.formats.ports import Array
 from yoto_spec.datasets import Label, label_key
 from yoto_spec.errors import InvalidInput, quote
-from yoto_spec.job.objectives import Gap, OnClasses, OnNumber, find_label
+from yoto_spec.job.objectives import FairnessGap, OnClasses, OnNumber, find_label
 from yoto_spec.job.tasks.config import MOST_CLASSES
 from yoto_spec.schema import Record
 
@@ -45,7 +45,7 @@ def describe_target(
             f"{field}: {quote(name)} has {len(labels):,} classes; merge them to {MOST_CLASSES:,}"
         )
     counts = np.bincount(codes[codes >= 0], minlength=len(labels)) + 0.5
-    gaps = [each for each in on_classes.values() if isinstance(each, Gap)]
+    gaps = [each for each in on_classes.values() if isinstance(each, FairnessGap)]
     return ClassTarget(
         labels=labels,
         priors=(counts / counts.sum()).tolist(),

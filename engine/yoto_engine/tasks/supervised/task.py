@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from yoto_engine.dataset.rows import Rows
 from yoto_engine.formats.ports import COLUMNS, is_column
-from yoto_engine.nn.convolutions import Downward, pyramid, to_unit
+from yoto_engine.nn.convolutions import ConvEncoder, pyramid, to_unit
 from yoto_engine.nn.film import Conditioner, Modulated
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.metrics import Scores, Statistic, mean
@@ -19,7 +19,7 @@ from yoto_engine.tasks.supervised.features import Features
 from yoto_engine.tasks.supervised.numbers import NumberHead
 from yoto_engine.tasks.supervised.targets import ClassTarget
 from yoto_engine.tasks.supervised.trunk import Trunk, count_parameters
-from yoto_spec.job.objectives import L2, OnClasses, OnNumber, Size
+from yoto_spec.job.objectives import L2, OnClasses, OnNumber, SizePenalty
 from yoto_spec.job.tasks import SupervisedConfig
 from yoto_spec.job.weights import WeightSpace
 from yoto_spec.model.manifest import Operation
@@ -48,7 +48,7 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         self._heads = nn.ModuleList(self.heads)
         self.l2, self.size = (
             [term for term, each in config.objectives.items() if isinstance(each, kind)]
-            for kind in (L2, Size)
+            for kind in (L2, SizePenalty)
         )
         if any(isinstance(head, ClassHead) and head.gaps for head in self.heads):
             self.rows_per_draw = ROWS_PER_GAP
@@ -63,12 +63,12 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         self.features = Features(columns, blueprint.knots, blueprint.common) if columns else None
         self.pictures = [port for port in blueprint.inputs if not is_column(port)]
         self.eyes = nn.ModuleList(
-            Downward(
+            ConvEncoder(
                 pyramid((port.shape[0], port.shape[1], port.shape[2]), _PICTURE_CHANNELS), self.conditioner
             )
             for port in self.pictures
         )
-        width = sum(part.width for part in self.modules() if isinstance(part, Features | Downward))
+        width = sum(part.width for part in self.modules() if isinstance(part, Features | ConvEncoder))
         hidden = ([512, 256] if self.size else [256, 128]) if config.hidden is None else config.hidden
         outputs = sum(head.width for head in self.heads)
         self.trunk = Trunk([width, *hidden, outputs], self.conditioner, config.dropout, gated=bool(self.size))
@@ -146,7 +146,7 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             metrics |= head_metrics if len(self.heads) == 1 else {}
         return Scores(losses, metrics)
 
-    def in_advance(self, batch: Batch) -> Batch:
+    def precompute(self, batch: Batch) -> Batch:
         if self.conditioner.terms or self.l2 or self.size:
             return {}
         return {_OUTPUTS: self._at_middle(batch)}

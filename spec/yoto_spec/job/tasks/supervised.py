@@ -8,7 +8,7 @@ from pydantic import Field
 
 from yoto_spec.datasets import Column, Profile, label_key
 from yoto_spec.errors import InvalidInput, quote
-from yoto_spec.job.objectives import Gap, Objective, OnClasses, OnNumber, find_label
+from yoto_spec.job.objectives import FairnessGap, Objective, OnClasses, OnNumber, find_label
 from yoto_spec.job.tasks.config import Side, TaskConfig, Width
 from yoto_spec.job.weights import Term
 from yoto_spec.names import Name
@@ -112,7 +112,7 @@ class SupervisedConfig(TaskConfig):
 
     @property
     def _groups(self) -> list[str]:
-        return [each.group for each in self.objectives.values() if isinstance(each, Gap)]
+        return [each.group for each in self.objectives.values() if isinstance(each, FairnessGap)]
 
     def _named(self) -> list[str]:
         return [*self.targets, *self._groups, *([self.row_weight] if self.row_weight is not None else [])]
@@ -166,7 +166,7 @@ def _check_positive(column: Column, objectives: dict[str, OnNumber | OnClasses])
     if len(found) > 1:
         raise InvalidInput(f"task.objectives: {' and '.join(named)} must name the same positive class")
     for name, each in objectives.items():
-        if isinstance(each, Gap) and column.distinct > 2 and not named:
+        if isinstance(each, FairnessGap) and column.distinct > 2 and not named:
             raise InvalidInput(
                 f"task.objectives.{name}.positive: {quote(column.name)} has {column.distinct} classes; "
                 "name the one whose share is compared"
