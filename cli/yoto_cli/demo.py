@@ -1,5 +1,6 @@
-"""The demo, on scikit-learn's copy of the diabetes data of Efron, Hastie, Johnstone and Tibshirani."""
+"""`yoto demo`: a whole job on a throwaway stack, with a simulated bakery's sales as its data."""
 
+import csv
 import os
 import shutil
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,27 +23,28 @@ from yoto_spec.errors import YotoError
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.schema import parse
 
-Patients = dict[str, NDArray[np.float64]]
+Days = dict[str, NDArray[Any]]
 
 _JOB = """\
-model: diabetes
-dataset: diabetes.csv
+model: bread
+dataset: sales.csv
 task:
   kind: supervised
   objectives:
-    under: {kind: under, column: progression}
-    over: {kind: over, column: progression}
+    under: {kind: under, column: loaves}
+    over: {kind: over, column: loaves}
 weights:
   under: {low: 0.1, high: 10}
   over: 1"""
 
-_NEW_PATIENTS = 100
+_KNOWN_DAYS = 1000
+_NEW_DAYS = 500
 _LOG_LINES = 20
 
 
 def run_demo() -> None:
     say(
-        "How far will a patient's diabetes progress in a year? Forecasting too little and too much have",
+        "How many loaves should a (simulated) bakery bake? Running out and throwing bread away have",
         "different costs. This job trains one model for every ratio between them, from 1:10 to 10:1.",
         "",
         *(f"    {line}" for line in _JOB.splitlines()),
@@ -50,12 +53,13 @@ def run_demo() -> None:
     remark("starting Redis, the API, a worker and inference")
     spec = parse(JobSpec, load_yaml(_JOB, "the demo's job"))
     with TemporaryDirectory(prefix="yoto-demo-") as folder:
-        new_patients = _write_known_patients(table := Path(folder, spec.dataset))
+        table = Path(folder, spec.dataset)
+        _write_csv(table, _simulate(_KNOWN_DAYS, seed=0))
         with _own_stack(Path(folder)) as stack, Client(stack.url) as client:
             client.upload(table, spec.dataset)
             follow(client, client.submit(spec))
-            outcomes = list(_outcomes(stack, spec.model, new_patients))
-    say("", f"The one model, asked over gRPC about {_NEW_PATIENTS} patients that it has never seen:", "")
+            outcomes = list(_outcomes(stack, spec.model, _simulate(_NEW_DAYS, seed=1)))
+    say("", f"The one model, asked over gRPC about {_NEW_DAYS} days that it has never seen:", "")
     show_table(outcomes)
     yoto = "yoto" if shutil.which("yoto") else os.path.relpath(Path(sys.executable).with_name("yoto"))
     say(
@@ -69,15 +73,22 @@ def run_demo() -> None:
     )
 
 
-def _write_known_patients(path: Path) -> Patients:
-    """Write all but some patients to a file, and give those."""
-    from sklearn.datasets import load_diabetes
+def _simulate(days: int, seed: int) -> Days:
+    """Sales that rise at weekends, and fall with rain and with the price."""
+    random = np.random.default_rng(seed)
+    weekday = random.choice(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"], days)
+    rain = random.exponential(3, days).round(1)
+    price = random.choice([2.5, 3, 3.5, 4], days)
+    expected = 200 + 60 * np.isin(weekday, ["Sat", "Sun"]) - 20 * np.log1p(rain) - 20 * price
+    loaves = (expected * random.lognormal(0, 0.15, days)).round()
+    return {"weekday": weekday, "rain": rain, "price": price, "loaves": loaves}
 
-    study = load_diabetes(scaled=False)
-    names = [*study.feature_names, "progression"]
-    rows = np.random.default_rng(0).permutation(np.column_stack([study.data, study.target]))
-    np.savetxt(path, rows[_NEW_PATIENTS:], fmt="%g", delimiter=",", header=",".join(names), comments="")
-    return dict(zip(names, rows[:_NEW_PATIENTS].T, strict=True))
+
+def _write_csv(path: Path, days: Days) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(days)
+        writer.writerows(zip(*days.values(), strict=True))
 
 
 @contextmanager
@@ -98,13 +109,11 @@ def _own_stack(home: Path) -> Iterator[Stack]:
         raise
 
 
-def _outcomes(stack: Stack, model: str, patients: Patients) -> Iterator[dict[str, object]]:
+def _outcomes(stack: Stack, model: str, days: Days) -> Iterator[dict[str, object]]:
     with InferenceClient(stack.grpc_address) as client:
         for weight in (0.1, 0.3, 1, 3, 10):
-            forecast = np.asarray(
-                client.predict(model, patients, weights={"under": weight}).outputs["progression"]
-            )
-            shortfall = patients["progression"] - forecast
+            forecast = np.asarray(client.predict(model, days, weights={"under": weight}).outputs["loaves"])
+            shortfall = days["loaves"] - forecast
             yield {
                 "λ under": weight,
                 "mean forecast": f"{forecast.mean():.0f}",
