@@ -27,10 +27,10 @@ def _replica(settings: ServiceSettings) -> None:
     configure_logging()
     core = InferenceService(settings)
     shared = settings.processes > 1
-    run_servers(
-        grpc_server(settings, core, shared=shared),
-        http_server(settings, base_app(settings, core), shared=shared),
-    )
+    servers = [grpc_server(settings, core, shared=shared)]
+    if settings.serve_http:
+        servers.append(http_server(settings, base_app(settings, core), shared=shared))
+    run_servers(*servers)
 
 
 def _replicas(settings: ServiceSettings) -> None:

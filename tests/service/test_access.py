@@ -54,6 +54,13 @@ def test_tokens_come_from_variables_and_a_file_and_are_never_shown(tmp_path, mon
     assert "variable-1" not in repr(settings)
 
 
+def test_a_caller_is_named_by_label_or_fingerprint(tmp_path):
+    (tmp_path / "tokens").write_text("manage labelled-1 release pipeline\nmanage password\n")
+    access = Access(ServiceSettings(token_file=tmp_path / "tokens"))
+    assert access.check_token("Bearer labelled-1", "manage") == "release pipeline"
+    assert access.check_token("Bearer password", "manage") == "token:5e884898"  # by sha256sum
+
+
 @pytest.mark.parametrize("text", [None, "", "s3cret", "admin s3cret-token"])
 def test_an_unusable_token_file_stops_the_server(tmp_path, text):
     if text is not None:

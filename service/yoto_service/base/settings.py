@@ -19,6 +19,8 @@ class ServiceSettings(StoreSettings):
     host: str = "127.0.0.1"
     http_port: PortNumber = 8000
     grpc_port: PortNumber = 50051
+    #: Whether `yoto serve` opens its HTTP port. Under `yoto up` it does not, as the API has the same routes.
+    serve_http: bool = True
     #: How many processes of `yoto serve` share the two ports.
     processes: Count = 1
     #: How long calls in progress may take to finish after SIGTERM.
@@ -26,7 +28,7 @@ class ServiceSettings(StoreSettings):
 
     manage_tokens: Annotated[list[SecretStr], NoDecode, _commas] = []
     predict_tokens: Annotated[list[SecretStr], NoDecode, _commas] = []
-    #: One token a line: `predict <token>`, `manage <token>`, or a bare token, which may manage.
+    #: One token a line: `predict <token>` or `manage <token>`, then an optional label. A bare token manages.
     token_file: Path | None = None
     #: Names besides loopback's under which browsers reach this server, such as a proxy's.
     allowed_hosts: Annotated[list[str], NoDecode, _commas] = []

@@ -51,7 +51,8 @@ def unary(
 
 
 def check_token(access: Access, context: Context) -> None:
-    access.check_token(_metadata(context, "authorization"), "predict")
+    if access.needs_token:
+        access.check_token(_metadata(context, "authorization"), "predict")
 
 
 def parse(kind: type[M], data: bytes) -> M:

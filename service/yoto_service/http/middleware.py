@@ -26,6 +26,12 @@ _INFERENCE = re.compile(
     r"|\w+ /v2(/.*)?"
 )
 _UPLOADS = ("POST /v1/datasets", "POST /v1/parameters")
+_CALLER = "yoto.caller"
+
+
+def caller_of(request: Request) -> str:
+    """Who made a request: its token's label or fingerprint or, without tokens, the local user."""
+    return request.scope.get(_CALLER) or access.local_caller()
 
 
 class AccessMiddleware:
@@ -55,8 +61,8 @@ class AccessMiddleware:
         try:
             needed = _scope(scope["path"], call)
             self._access.check_browser(_text(headers, b"host") or "", _text(headers, b"origin"))
-            if needed:
-                self._access.check_token(_text(headers, b"authorization"), needed)
+            if needed and self._access.needs_token:
+                scope[_CALLER] = self._access.check_token(_text(headers, b"authorization"), needed)
             await self._app(
                 scope, self._limited(receive, call, int(headers.get(b"content-length", 0))), send_marked
             )

@@ -20,6 +20,11 @@ class Limits(BaseSettings):
     max_values: int = 100_000_000
     max_nesting: int = 32
     max_parameters: int = 500_000_000
+    #: A pushed model's file, both packed and unpacked.
+    max_model_bytes: int = 2 * GIB
+    #: The time and memory of the process that tries a version before it is published.
+    max_trial_seconds: int = 120
+    max_trial_bytes: int = 8 * GIB
 
     def check(self, limit: str, amount: int, what: str) -> None:
         """Refuse `amount` past a limit: `limits.check("max_rows", 7, "the number of rows in inputs")`."""
