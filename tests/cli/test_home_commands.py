@@ -65,7 +65,7 @@ def test_the_front_is_a_table_and_a_plot(run, home, tmp_path):
     _, header, *rows = run("models", "front", "demand").stdout.splitlines()
     assert "coverage" in header.split()
     assert [rows[0].split()[0], rows[-1].split()[0]] == ["0.1", "10"]
-    assert "Plotly.newPlot" in (tmp_path / "demand-1-front.html").read_text()
+    assert "<circle" in (tmp_path / "demand-1-front.html").read_text()
     assert "did you mean 'coverage'" in run("models", "front", "demand", "--y", "coverag", status=2).stderr
 
 

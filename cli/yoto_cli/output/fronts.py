@@ -1,11 +1,11 @@
 """Fronts as a table and as a plot."""
 
-import html
 import math
 from collections.abc import Mapping
 from pathlib import Path
 
 from yoto_cli.output.files import replacing
+from yoto_cli.output.plots import Coordinate, Marker, Series, scatter_page
 from yoto_cli.output.terminal import plain, remark, say, show_table
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.model.fronts import INTERVAL, Front, Measurement, Point
@@ -40,8 +40,6 @@ def with_margin(measured: Measurement) -> str:
 
 def plot_fronts(fronts: Mapping[str, Front], path: Path, x: str | None, y: str | None) -> None:
     """Write a page that works offline. By default it sets a ranged term's loss against another term's."""
-    from plotly import graph_objects
-
     first = next(iter(fronts.values()))
     terms = list(dict.fromkeys([*_ranged(first), *first.points[0].losses, *_metrics(first)]))
     x = x or terms[0]
@@ -51,39 +49,32 @@ def plot_fronts(fronts: Mapping[str, Front], path: Path, x: str | None, y: str |
         if name not in known:
             raise InvalidInput(f"{flag}: no metric or term is called {quote(name)}; {suggest(name, terms)}")
 
-    figure = graph_objects.Figure()
+    series = []
     for label, front in fronts.items():
         points = [point for point in front.points if {x, y} <= {*point.metrics, *point.losses}]
-        figure.add_scatter(
-            name=html.escape(label, quote=False),
-            mode="lines+markers" if len(_ranged(front)) == 1 else "markers",
-            marker_symbol=["circle-open" if point.dominated else "circle" for point in points],
-            hovertext=[
-                ", ".join(f"{term}={weight:g}" for term, weight in point.weights.items()) for point in points
-            ],
-            **_axis("x", x, points),
-            **_axis("y", y, points),
-        )
-    figure.update_layout(
-        title=f"What each λ achieves ({INTERVAL:.0%} intervals on metrics; hollow points are dominated)",
-        xaxis_title=html.escape(x, quote=False),
-        yaxis_title=html.escape(y, quote=False),
-        showlegend=True,
-        template="plotly_white",
-    )
+        markers = [_marker(point, x, y) for point in points]
+        series.append(Series(label, markers, connected=len(_ranged(front)) == 1))
+    if not any(each.markers for each in series):
+        raise InvalidInput(f"--x and --y: no point of the front has both {quote(x)} and {quote(y)}")
+    title = f"What each λ achieves ({INTERVAL:.0%} intervals on metrics; hollow points are dominated)"
     with replacing(path, ".html") as draft:
-        figure.write_html(draft, include_plotlyjs=True)
+        draft.write_text(scatter_page(title, x, y, series), encoding="utf-8")
     remark(f"wrote {path}")
 
 
-def _axis(axis: str, name: str, points: list[Point]) -> dict[str, object]:
-    if not all(name in point.metrics for point in points):
-        return {axis: [point.losses[name] for point in points]}
-    measured = [point.metrics[name] for point in points]
-    above = [each.interval[1] - each.value for each in measured]
-    below = [each.value - each.interval[0] for each in measured]
-    errors = {"array": above, "arrayminus": below, "thickness": 0.6, "width": 0}
-    return {axis: [each.value for each in measured], f"error_{axis}": errors}
+def _marker(point: Point, x: str, y: str) -> Marker:
+    at_x, at_y = _coordinate(point, x), _coordinate(point, y)
+    weights = ", ".join(f"{term}={weight:g}" for term, weight in point.weights.items())
+    tooltip = f"λ: {weights}\n{x}: {at_x.value:g}\n{y}: {at_y.value:g}"
+    return Marker(at_x, at_y, tooltip, hollow=point.dominated)
+
+
+def _coordinate(point: Point, name: str) -> Coordinate:
+    """A metric with its interval, or else the loss of that name."""
+    if name in point.metrics:
+        return Coordinate(point.metrics[name].value, *point.metrics[name].interval)
+    loss = point.losses[name]
+    return Coordinate(loss, loss, loss)
 
 
 def _ranged(front: Front) -> list[str]:
