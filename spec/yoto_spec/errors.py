@@ -3,14 +3,33 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
+from typing import NamedTuple, Self
 
 
 class YotoError(Exception):
     """Anything that yoto-serve raises on purpose. Its message is written for the user."""
 
 
+class BadCell(NamedTuple):
+    """One value of a request's inputs that cannot be used."""
+
+    input: str
+    #: Counted from 0 within the request.
+    row: int
+    reason: str
+
+
 class InvalidInput(YotoError):
     """The job, file or request cannot be right as it stands."""
+
+    #: The value at fault, if the error is about a single one.
+    cell: BadCell | None = None
+
+    @classmethod
+    def at(cls, input: str, row: int, reason: str) -> Self:
+        error = cls(f"inputs.{input}[{row}]: {reason}")
+        error.cell = BadCell(input, row, reason)
+        return error
 
 
 class TooLarge(InvalidInput):
@@ -18,7 +37,7 @@ class TooLarge(InvalidInput):
 
 
 class NotFound(YotoError):
-    """Nothing goes by that name."""
+    """Nothing has that name."""
 
 
 class Conflict(YotoError):
@@ -45,12 +64,16 @@ class Unreadable(YotoError):
     """Stored data is damaged, or comes from a newer release."""
 
 
+class NewerFormat(Unreadable):
+    """Stored data is intact, but was written by a newer release."""
+
+
 class TrainingFailed(YotoError):
     """The run cannot give a model, and would fail the same way again."""
 
 
 def quote(value: object, width: int = 60) -> str:
-    """A user's value as it may stand in a message: escaped, and cut short."""
+    """Format a user's value for a message: escaped, and cut short."""
     text = repr(value[: width + 1] if isinstance(value, str | bytes | list) else value)
     return text if len(text) <= width else text[: width - 1] + "…"
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
-from yoto_spec.errors import InvalidInput, Unreadable, quote, suggest
+from yoto_spec.errors import InvalidInput, NewerFormat, Unreadable, quote, suggest
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -36,13 +36,13 @@ class Spec(BaseModel):
         return data
 
     def model_post_init(self, _: object) -> None:
-        """`kind` tells the members of a union apart, so it is sent even where only what was set is."""
+        """Mark `kind` as set, so that `exclude_unset` keeps it: it tells the members of a union apart."""
         if "kind" in type(self).model_fields:
             self.model_fields_set.add("kind")
 
 
 class Record(BaseModel):
-    """What the service writes. Unknown keys are passed over, so that an older client reads a newer reply."""
+    """What the service writes. Unknown keys are ignored, so that an older client reads a newer reply."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -59,7 +59,7 @@ class Stored(Record):
         try:
             fields = json.loads(data)
             if (found := fields["format"]) > cls.FORMAT:
-                raise Unreadable(
+                raise NewerFormat(
                     f"{what} has format {found}, and this release reads up to {cls.FORMAT}; "
                     "upgrade yoto-serve"
                 )
@@ -76,7 +76,7 @@ class Page(Record, Generic[M]):
 
 
 def parse(model: type[M], data: object, at: str = "") -> M:
-    """Validate outside data, which stands under the key `at` in what the user sent."""
+    """Validate outside data. `at` is its key in what the user sent, for error messages."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -84,7 +84,7 @@ def parse(model: type[M], data: object, at: str = "") -> M:
 
 
 def explain(errors: Iterable[Mapping[str, Any]], data: object, at: str = "") -> str:
-    """Pydantic's errors about `data` as sentences that name each field the way the user wrote it."""
+    """Turn Pydantic's errors about `data` into sentences that name each field as the user wrote it."""
     sentences: dict[str, str] = {}
     for error in errors:
         path = _path(error["loc"], data, missing=error["type"] == "missing")
@@ -94,7 +94,7 @@ def explain(errors: Iterable[Mapping[str, Any]], data: object, at: str = "") -> 
 
 
 def _path(location: tuple[str | int, ...], data: Any, missing: bool) -> list[str]:
-    """The parts of a location that are keys of the data, which leaves out the tags of unions."""
+    """The parts of an error's location that are keys of the data. Pydantic adds the tags of unions."""
     path = []
     for part in location[:-1] if missing else location:
         keys = data if isinstance(data, dict) else range(len(data)) if isinstance(data, list) else ()

@@ -2,12 +2,22 @@
 
 from collections.abc import Iterator
 
-from yoto_spec.errors import YotoError
+from pydantic import Field
+
+from yoto_spec.errors import BadCell, InvalidInput, YotoError
 from yoto_spec.schema import Record
 
 PROBLEM_TYPE = "urn:yoto:problem:"
 #: The gRPC trailer that names a failed call's error class.
 ERROR_TRAILER = "yoto-error"
+
+
+class Cell(Record):
+    """The value of a request's inputs that a problem is about."""
+
+    input: str
+    row: int
+    reason: str
 
 
 class Problem(Record):
@@ -17,9 +27,14 @@ class Problem(Record):
     title: str
     status: int
     detail: str
+    cell: Cell | None = Field(default=None, exclude_if=lambda cell: cell is None)
 
     def error(self) -> YotoError:
-        return error_named(self.type.removeprefix(PROBLEM_TYPE))(self.detail)
+        """The exception that the server raised."""
+        error = error_named(self.type.removeprefix(PROBLEM_TYPE))(self.detail)
+        if self.cell and isinstance(error, InvalidInput):
+            error.cell = BadCell(self.cell.input, self.cell.row, self.cell.reason)
+        return error
 
 
 def error_named(name: str) -> type[YotoError]:
