@@ -1,6 +1,7 @@
 """Names of models, aliases, presets and datasets, and references to a model's version."""
 
 import re
+import unicodedata
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator
@@ -21,6 +22,19 @@ def check_name(name: str, field: str) -> str:
         fix = "give the name alone, without '@'" if _NAME.fullmatch(name.partition("@")[0]) else _RULE
         raise InvalidInput(f"{field} is {quote(name)}; {fix}")
     return name
+
+
+def check_dataset_name(name: str, field: str) -> str:
+    """Like `check_name`, but in any alphabet. Returns the name in Unicode's composed form."""
+    name = unicodedata.normalize("NFC", name)
+    if not _NAME.fullmatch("".join("a" if is_letter(character) else character for character in name)):
+        raise InvalidInput(f"{field} is {quote(name)}; {_RULE}")
+    return name
+
+
+def is_letter(character: str) -> bool:
+    """Whether a character is a letter or digit of any alphabet, an accent or vowel sign, or a pictogram."""
+    return unicodedata.category(character).startswith(("L", "N", "M", "So"))
 
 
 def check_alias(alias: str) -> str:
