@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
 
 from yoto.v1 import inference_pb2 as pb
-from yoto.v1.tensors import add_tensor, read_tensor
+from yoto.v1.tensors import Coded, add_tensor, read_tensor
 from yoto_service.base.json_limits import JsonLimitChecker
 from yoto_service.oip import tensors
 from yoto_spec.config.limits import Limits
@@ -50,6 +50,29 @@ def test_an_array_of_any_type_order_and_layout_arrives_as_it_was(array):
 @given(st.lists(st.text(), min_size=1) | st.lists(st.binary(), min_size=1))
 def test_strings_and_files_arrive_as_they_were(values):
     assert read_tensor(sent(values), "inputs") == values
+
+
+@given(st.lists(arrays.arrays(np.int64, arrays.array_shapes(min_dims=2, max_dims=2, min_side=0)), min_size=1))
+def test_rows_of_any_sizes_arrive_as_they_were(rows):
+    for got, row in zip(read_tensor(sent(rows), "inputs"), rows, strict=True):
+        np.testing.assert_array_equal(got, row, strict=True)
+
+
+def test_a_coded_column_arrives_as_its_strings():
+    def read(strings, codes):
+        return read_tensor(sent(Coded(strings, np.array(codes))), "inputs").tolist()
+
+    assert read(["a", "b"], [1, -1, 0, 1]) == ["b", None, "a", "b"]
+    assert read([], [-1, -1]) == [None, None]
+    for strings, codes in [
+        (["a"], [1]),
+        (["a"], [-2]),
+        (["a"], [0.0]),
+        (["a"], []),
+        (["a" * 10**6], [0] * 251),
+    ]:
+        with pytest.raises(InvalidInput, match=r"inputs\.x"):
+            read(strings, codes)
 
 
 @given(SHAPES, st.integers(0, 14), st.binary(max_size=16), st.lists(st.floats(), max_size=4))

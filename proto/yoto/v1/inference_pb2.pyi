@@ -61,6 +61,9 @@ Global___DataType: _TypeAlias = DataType  # noqa: Y015
 class Tensor(_message.Message):
     """One input or output, with a value for each row. Fill in one of `data`, `numbers`, `strings` and `files`.
     NaN and the empty string are blanks.
+
+    A long column of text is quicker with both `strings` and `data`: the strings are its distinct values, and
+    the data are signed integers that give each row's index among them, or -1 for a blank.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -72,6 +75,7 @@ class Tensor(_message.Message):
     NUMBERS_FIELD_NUMBER: _builtins.int
     STRINGS_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
+    ROW_SHAPES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     dtype: Global___DataType.ValueType
     """The type of `data`."""
@@ -89,6 +93,12 @@ class Tensor(_message.Message):
     def files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Encoded images, or the values of a `bytes` port."""
 
+    @_builtins.property
+    def row_shapes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shape]:
+        """For rows that differ in size, such as sequences: each row's shape, in place of `shape`. The rows' values
+        then lie end to end in `data` or `numbers`.
+        """
+
     def __init__(
         self,
         *,
@@ -99,14 +109,55 @@ class Tensor(_message.Message):
         numbers: _abc.Iterable[_builtins.float] | None = ...,
         strings: _abc.Iterable[_builtins.str] | None = ...,
         files: _abc.Iterable[_builtins.bytes] | None = ...,
+        row_shapes: _abc.Iterable[Global___Shape] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "dtype", b"dtype", "files", b"files", "name", b"name", "numbers", b"numbers", "shape", b"shape", "strings", b"strings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "dtype", b"dtype", "files", b"files", "name", b"name", "numbers", b"numbers", "row_shapes", b"row_shapes", "shape", b"shape", "strings", b"strings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Tensor: _TypeAlias = Tensor  # noqa: Y015
+
+@_typing.final
+class Shape(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIZES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        sizes: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sizes", b"sizes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shape: _TypeAlias = Shape  # noqa: Y015
+
+@_typing.final
+class Labels(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Labels: _TypeAlias = Labels  # noqa: Y015
 
 @_typing.final
 class Numbers(_message.Message):
@@ -326,28 +377,32 @@ Global___PredictRequest: _TypeAlias = PredictRequest  # noqa: Y015
 
 @_typing.final
 class Gaps(_message.Message):
-    """The rows in which one input was blank, or a category that is new to the model."""
+    """The rows in which one input was blank, a category new to the model, or outside the range of training."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
     BLANK_ROWS_FIELD_NUMBER: _builtins.int
     UNSEEN_ROWS_FIELD_NUMBER: _builtins.int
+    OUTSIDE_ROWS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     @_builtins.property
     def blank_rows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def unseen_rows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def outside_rows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         blank_rows: _abc.Iterable[_builtins.int] | None = ...,
         unseen_rows: _abc.Iterable[_builtins.int] | None = ...,
+        outside_rows: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blank_rows", b"blank_rows", "name", b"name", "unseen_rows", b"unseen_rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blank_rows", b"blank_rows", "name", b"name", "outside_rows", b"outside_rows", "unseen_rows", b"unseen_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -438,6 +493,47 @@ class PredictResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class OutsideEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ClassesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Labels: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Labels | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MODEL_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
@@ -446,6 +542,9 @@ class PredictResponse(_message.Message):
     BLANKS_FIELD_NUMBER: _builtins.int
     UNSEEN_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
+    OUTSIDE_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.int
     @_builtins.property
@@ -464,6 +563,18 @@ class PredictResponse(_message.Message):
     def unseen(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def gaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gaps]: ...
+    @_builtins.property
+    def outside(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """For each input that had any, how many numbers were outside the range that training saw."""
+
+    @_builtins.property
+    def classes(self) -> _containers.MessageMap[_builtins.str, Global___Labels]:
+        """For each output of probabilities, the classes that it runs over."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Warnings about the inputs, for a person to read."""
+
     def __init__(
         self,
         *,
@@ -475,10 +586,13 @@ class PredictResponse(_message.Message):
         blanks: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         unseen: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         gaps: _abc.Iterable[Global___Gaps] | None = ...,
+        outside: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        classes: _abc.Mapping[_builtins.str, Global___Labels] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blanks", b"blanks", "gaps", b"gaps", "model", b"model", "outputs", b"outputs", "row_weights", b"row_weights", "unseen", b"unseen", "version", b"version", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blanks", b"blanks", "classes", b"classes", "gaps", b"gaps", "model", b"model", "notes", b"notes", "outputs", b"outputs", "outside", b"outside", "row_weights", b"row_weights", "unseen", b"unseen", "version", b"version", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -531,27 +645,60 @@ class PredictStreamRequest(_message.Message):
 Global___PredictStreamRequest: _TypeAlias = PredictStreamRequest  # noqa: Y015
 
 @_typing.final
+class Cell(_message.Message):
+    """The input value that a request was refused for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INPUT_FIELD_NUMBER: _builtins.int
+    ROW_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    input: _builtins.str
+    row: _builtins.int
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        input: _builtins.str = ...,
+        row: _builtins.int = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "reason", b"reason", "row", b"row"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cell: _TypeAlias = Cell  # noqa: Y015
+
+@_typing.final
 class Error(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CODE_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    CELL_FIELD_NUMBER: _builtins.int
     code: _builtins.int
     """The status code that the request would have had as a call of its own."""
     kind: _builtins.str
     """Such as `InvalidInput` or `NotFound`. A call that fails has this in the trailer `yoto-error`."""
     message: _builtins.str
+    @_builtins.property
+    def cell(self) -> Global___Cell:
+        """A call that fails has this in the trailer `yoto-cell-bin`."""
+
     def __init__(
         self,
         *,
         code: _builtins.int = ...,
         kind: _builtins.str = ...,
         message: _builtins.str = ...,
+        cell: Global___Cell | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "kind", b"kind", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell", b"cell", "code", b"code", "kind", b"kind", "message", b"message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -744,11 +891,55 @@ class SweepResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class OutsideEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ClassesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Labels: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Labels | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MODEL_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     POINTS_FIELD_NUMBER: _builtins.int
     BLANKS_FIELD_NUMBER: _builtins.int
     UNSEEN_FIELD_NUMBER: _builtins.int
+    OUTSIDE_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.int
     @_builtins.property
@@ -757,6 +948,12 @@ class SweepResponse(_message.Message):
     def blanks(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     @_builtins.property
     def unseen(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def outside(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def classes(self) -> _containers.MessageMap[_builtins.str, Global___Labels]: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -765,10 +962,13 @@ class SweepResponse(_message.Message):
         points: _abc.Iterable[Global___Point] | None = ...,
         blanks: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         unseen: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        outside: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        classes: _abc.Mapping[_builtins.str, Global___Labels] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blanks", b"blanks", "model", b"model", "points", b"points", "unseen", b"unseen", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blanks", b"blanks", "classes", b"classes", "model", b"model", "notes", b"notes", "outside", b"outside", "points", b"points", "unseen", b"unseen", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -958,15 +1158,22 @@ class Port(_message.Message):
     DATE_ORDER_FIELD_NUMBER: _builtins.int
     EXAMPLE_FIELD_NUMBER: _builtins.int
     OPTIONAL_FIELD_NUMBER: _builtins.int
+    DTYPE_FIELD_NUMBER: _builtins.int
+    MAX_TOKENS_FIELD_NUMBER: _builtins.int
+    BOUNDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     type: _builtins.str
-    """`number`, `category`, `date`, `image`, `tensor` or `bytes`."""
+    """`number`, `category`, `date`, `text`, `image`, `tensor` or `bytes`."""
     label_count: _builtins.int
     decimal: _builtins.str
     """How numbers and dates are read when they come as text."""
     date_order: _builtins.str
     optional: _builtins.bool
     """A request may leave this input out."""
+    dtype: _builtins.str
+    """The type of a tensor's values; float32 unless given."""
+    max_tokens: _builtins.int
+    """Text is cut off after this many tokens."""
     @_builtins.property
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The shape of one row's tensor, or the height, width and channels of its image. A 0 is any size."""
@@ -977,6 +1184,10 @@ class Port(_message.Message):
 
     @_builtins.property
     def example(self) -> _struct_pb2.Value: ...
+    @_builtins.property
+    def bounds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The lowest and the highest number that training saw. Replies count the values beyond them."""
+
     def __init__(
         self,
         *,
@@ -989,14 +1200,26 @@ class Port(_message.Message):
         date_order: _builtins.str | None = ...,
         example: _struct_pb2.Value | None = ...,
         optional: _builtins.bool = ...,
+        dtype: _builtins.str | None = ...,
+        max_tokens: _builtins.int | None = ...,
+        bounds: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_date_order", b"_date_order", "date_order", b"date_order", "example", b"example", "labels", b"labels"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_date_order", b"_date_order", "_dtype", b"_dtype", "_max_tokens", b"_max_tokens", "date_order", b"date_order", "dtype", b"dtype", "example", b"example", "labels", b"labels", "max_tokens", b"max_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_date_order", b"_date_order", "date_order", b"date_order", "decimal", b"decimal", "example", b"example", "label_count", b"label_count", "labels", b"labels", "name", b"name", "optional", b"optional", "shape", b"shape", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_date_order", b"_date_order", "_dtype", b"_dtype", "_max_tokens", b"_max_tokens", "bounds", b"bounds", "date_order", b"date_order", "decimal", b"decimal", "dtype", b"dtype", "example", b"example", "label_count", b"label_count", "labels", b"labels", "max_tokens", b"max_tokens", "name", b"name", "optional", b"optional", "shape", b"shape", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__date_order: _TypeAlias = _typing.Literal["date_order"]  # noqa: Y015
     _WhichOneofArgType__date_order: _TypeAlias = _typing.Literal["_date_order", b"_date_order"]  # noqa: Y015
+    _WhichOneofReturnType__dtype: _TypeAlias = _typing.Literal["dtype"]  # noqa: Y015
+    _WhichOneofArgType__dtype: _TypeAlias = _typing.Literal["_dtype", b"_dtype"]  # noqa: Y015
+    _WhichOneofReturnType__max_tokens: _TypeAlias = _typing.Literal["max_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_tokens: _TypeAlias = _typing.Literal["_max_tokens", b"_max_tokens"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__date_order) -> _WhichOneofReturnType__date_order | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dtype) -> _WhichOneofReturnType__dtype | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_tokens) -> _WhichOneofReturnType__max_tokens | None: ...
 
 Global___Port: _TypeAlias = Port  # noqa: Y015
 
@@ -1006,6 +1229,9 @@ class Operation(_message.Message):
 
     INPUTS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
+    COMPRESSED_INPUT_FIELD_NUMBER: _builtins.int
+    compressed_input: _builtins.str
+    """The input whose files say which version and λ made them, as those of a codec do."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Port]: ...
     @_builtins.property
@@ -1015,12 +1241,15 @@ class Operation(_message.Message):
         *,
         inputs: _abc.Iterable[Global___Port] | None = ...,
         outputs: _abc.Iterable[Global___Port] | None = ...,
+        compressed_input: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_compressed_input", b"_compressed_input", "compressed_input", b"compressed_input"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "outputs", b"outputs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compressed_input", b"_compressed_input", "compressed_input", b"compressed_input", "inputs", b"inputs", "outputs", b"outputs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__compressed_input: _TypeAlias = _typing.Literal["compressed_input"]  # noqa: Y015
+    _WhichOneofArgType__compressed_input: _TypeAlias = _typing.Literal["_compressed_input", b"_compressed_input"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__compressed_input) -> _WhichOneofReturnType__compressed_input | None: ...
 
 Global___Operation: _TypeAlias = Operation  # noqa: Y015
 
@@ -1142,6 +1371,7 @@ class GetModelResponse(_message.Message):
     SIZE_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     PACKAGE_FIELD_NUMBER: _builtins.int
+    PUSHED_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.int
     job: _builtins.str
@@ -1153,6 +1383,8 @@ class GetModelResponse(_message.Message):
     """`range`, or `one_hot` for a model that does one task at a time."""
     package: _builtins.str
     """The installed distribution that holds the task's code."""
+    pushed: _builtins.bool
+    """It was trained elsewhere and pushed, so it has no `spec`."""
     @_builtins.property
     def spec(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -1184,10 +1416,11 @@ class GetModelResponse(_message.Message):
         size: Global___Size | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         package: _builtins.str = ...,
+        pushed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "job", b"job", "size", b"size", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "default_operation", b"default_operation", "job", b"job", "metrics", b"metrics", "model", b"model", "notes", b"notes", "operations", b"operations", "package", b"package", "runtime", b"runtime", "sampling", b"sampling", "size", b"size", "spec", b"spec", "task", b"task", "terms", b"terms", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "default_operation", b"default_operation", "job", b"job", "metrics", b"metrics", "model", b"model", "notes", b"notes", "operations", b"operations", "package", b"package", "pushed", b"pushed", "runtime", b"runtime", "sampling", b"sampling", "size", b"size", "spec", b"spec", "task", b"task", "terms", b"terms", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
     _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from numpy.typing import NDArray
 
-from yoto.v1.inference_pb2 import DataType, Tensor
+from yoto.v1.inference_pb2 import DataType, Shape, Tensor
 from yoto_spec.errors import InvalidInput, quote
 
 Array = NDArray[Any]
-Values = Array | list[str] | list[bytes]
+Values = Array | list[str] | list[bytes] | list[Array]
 Tensors = RepeatedCompositeFieldContainer[Tensor]
 
 _DTYPES = {
@@ -22,54 +23,120 @@ _DTYPES = {
 }
 _NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 _MOST_DIMENSIONS = 8
+#: Without a bound, a small message could repeat one long string in every row.
+_MOST_CODED_CHARACTERS = 250_000_000
 
 
-def add_tensor(tensors: Tensors, name: str, values: Values, *, readable: bool = False) -> None:
+class Coded(NamedTuple):
+    """A column of text as its distinct strings, and each row's index among them or -1 for a blank."""
+
+    strings: list[str]
+    codes: Array
+
+
+def add_tensor(tensors: Tensors, name: str, values: Values | Coded, *, readable: bool = False) -> None:
+    """Add a tensor that holds the values. Its numbers are raw `data` unless they are to be `readable`."""
     tensor = tensors.add()
     tensor.name = name
-    if isinstance(values, list):
+    if isinstance(values, np.ndarray):
+        tensor.shape.extend(values.shape)
+        _put_numbers(tensor, values, readable)
+    elif isinstance(values, Coded):
+        # Without any string, the codes would be taken for numbers.
+        tensor.strings.extend(values.strings or [""])
+        tensor.shape.append(len(values.codes))
+        _put_numbers(tensor, values.codes, readable=False)
+    elif is_arrays(values):
+        shapes = [row.shape for row in values]
+        if len(set(shapes)) == 1:
+            tensor.shape.extend((len(shapes), *shapes[0]))
+        else:
+            tensor.row_shapes.extend(Shape(sizes=shape) for shape in shapes)
+        _put_numbers(tensor, join_rows(values), readable)
+    else:
         field: Any = tensor.files if values and isinstance(values[0], bytes) else tensor.strings
         field.extend(values)
-        return
-    tensor.shape.extend(values.shape)
+
+
+def _put_numbers(tensor: Tensor, values: Array, readable: bool) -> None:
     if readable:
         tensor.numbers.extend(values.ravel().astype(float).tolist())
         return
     if (number := _NUMBERS.get(values.dtype)) is None:
-        values = values.astype(little if (little := values.dtype.newbyteorder("<")) in _NUMBERS else "<f8")
+        little_endian = values.dtype.newbyteorder("<")
+        values = values.astype(little_endian if little_endian in _NUMBERS else "<f8")
         number = _NUMBERS[values.dtype]
     tensor.dtype = number
     tensor.data = values.tobytes()
 
 
 def read_tensor(tensor: Tensor, field: str) -> Values:
-    """`field` is where the tensor stands, such as `inputs`. An array from `data` is read-only."""
+    """A tensor's values. `field`, such as `inputs`, names it in errors. An array from `data` is read-only."""
     data, numbers, strings, files = tensor.data, tensor.numbers, tensor.strings, tensor.files
     shape = tensor.shape[:]
     try:
-        if bool(data) + bool(numbers) + bool(strings) + bool(files) > 1:
+        if bool(data or strings) + bool(numbers) + bool(files) > 1:
             raise ValueError("fill in only one of data, numbers, strings and files")
-        if listed := strings or files:
+        if not data and (listed := strings or files):
             check_list(len(listed), shape)
             return listed[:]
         if numbers:
-            return shaped(np.array(numbers[:]), shape)
-        if (dtype := _DTYPES.get(tensor.dtype)) is None:
+            array = shaped(np.array(numbers[:]), shape)
+        elif (dtype := _DTYPES.get(tensor.dtype)) is not None:
+            array = from_bytes(data, dtype, shape)
+        else:
             raise ValueError("give numbers, strings or files, or data with its dtype")
-        return from_bytes(data, dtype, shape)
+        if strings:
+            return _decode(strings[:], array)
+        if tensor.row_shapes:
+            return split_rows(array, [each.sizes[:] for each in tensor.row_shapes])
+        return array
     except ValueError as error:
         raise InvalidInput(f"{field}.{tensor.name[:64]}: {error}") from None
 
 
+def _decode(strings: list[str], codes: Array) -> Array:
+    if codes.dtype.kind != "i" or codes.min() < -1 or codes.max() >= len(strings):
+        raise ValueError(f"beside strings, data must be signed integers from -1 to {len(strings) - 1}")
+    if np.array([*map(len, strings), 0])[codes].sum() > _MOST_CODED_CHARACTERS:
+        raise ValueError(f"its rows stand for more than {_MOST_CODED_CHARACTERS:,} characters; send fewer")
+    decoded: Array = np.array([*strings, None], object)[codes]
+    return decoded
+
+
+def is_arrays(values: Values) -> TypeGuard[list[Array]]:
+    """Whether the values are a list with an array for each row, as rows that differ in size are."""
+    return isinstance(values, list) and bool(values) and isinstance(values[0], np.ndarray)
+
+
+def join_rows(rows: list[Array]) -> Array:
+    return np.concatenate([row.ravel() for row in rows])
+
+
+def split_rows(values: Array, shapes: Sequence[Sequence[int]]) -> list[Array]:
+    """Undo `join_rows`. Raises `ValueError`, as `shaped` does."""
+    if any(len(shape) > _MOST_DIMENSIONS or min(shape, default=0) < 0 for shape in shapes):
+        raise ValueError(f"a row's shape must be at most {_MOST_DIMENSIONS} sizes, none of them negative")
+    ends = list(accumulate(map(math.prod, shapes), initial=0))
+    if ends[-1] != values.size:
+        raise ValueError(
+            f"its rows' shapes hold {ends[-1]} values, but it has {values.size}; make them agree"
+        )
+    flat = values.flatten()
+    return [
+        flat[start:end].reshape(shape) for (start, end), shape in zip(pairwise(ends), shapes, strict=True)
+    ]
+
+
 def from_bytes(data: bytes | memoryview, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
-    """Raises `ValueError`, as `shaped` does."""
+    """Raw values as an array. Raises `ValueError`, as `shaped` does."""
     if len(data) % dtype.itemsize:
         raise ValueError(f"{len(data)} bytes are no whole number of {dtype.name}; check the type")
     return shaped(np.frombuffer(data, dtype), shape)
 
 
 def shaped(flat: Array, shape: Sequence[int]) -> Array:
-    """Raises `ValueError` with the fix if the shape is not that of the values."""
+    """Flat values in their shape. Raises `ValueError`, with the fix, if it does not fit them."""
     if not shape or (len(shape) == 1 and shape[0] == len(flat)):
         return flat
     if len(shape) > _MOST_DIMENSIONS or min(shape) < 0 or math.prod(shape) != len(flat):
@@ -78,6 +145,6 @@ def shaped(flat: Array, shape: Sequence[int]) -> Array:
 
 
 def check_list(count: int, shape: Sequence[int]) -> None:
-    """Strings and files come one to a row."""
+    """Check the shape of strings or files, which come one to a row."""
     if shape and list(shape) not in ([count], [count, 1]):
         raise ValueError(f"its shape is {quote(list(shape))}, but it has {count} values; make it [{count}]")

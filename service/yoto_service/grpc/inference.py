@@ -66,11 +66,11 @@ class Inference:
 
     async def resolve(self, request: pb.ResolveRequest, _size: int) -> pb.ResolveResponse:
         resolution = await self._core.resolve(request.model, _goal(request.goal))
-        return ParseDict(resolution.model_dump(mode="json"), pb.ResolveResponse())
+        return ParseDict(resolution.model_dump(mode="json"), pb.ResolveResponse(), ignore_unknown_fields=True)
 
     async def get_model(self, request: pb.GetModelRequest, _size: int) -> pb.GetModelResponse:
         info = await self._core.describe(request.model)
-        return ParseDict(info.model_dump(mode="json"), pb.GetModelResponse())
+        return ParseDict(info.model_dump(mode="json"), pb.GetModelResponse(), ignore_unknown_fields=True)
 
     def _query(self, request: pb.PredictRequest | pb.SweepRequest, size: int) -> Query:
         inputs: Any = {}

@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic.json_schema import models_json_schema
 
 from yoto_service.base.access import Access
 from yoto_service.base.settings import ServiceSettings
@@ -15,6 +16,7 @@ from yoto_service.http.middleware import AccessMiddleware
 from yoto_service.http.problems import RESPONSES, answer_with_problems
 from yoto_service.http.shortcut import Shortcut
 from yoto_service.inference.service import InferenceService
+from yoto_spec.api.problems import Problem
 
 health = APIRouter(tags=["health"])
 
@@ -68,6 +70,10 @@ def _document_tokens(app: FastAPI) -> None:
     def with_tokens() -> dict[str, Any]:
         schema = describe()
         schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        _, problems = models_json_schema(
+            [(Problem, "validation")], ref_template="#/components/schemas/{model}"
+        )
+        schema["components"]["schemas"] |= problems["$defs"]
         schema["security"] = [{"token": []}, {}]
         return schema
 

@@ -25,7 +25,7 @@ _INFERENCE = re.compile(
     r"|(GET|HEAD) (/v1/models/[^/]+(/front)?|/metrics)"
     r"|\w+ /v2(/.*)?"
 )
-_UPLOADS = ("POST /v1/datasets", "POST /v1/parameters")
+_UPLOAD = re.compile(r"POST /v1/(datasets|parameters|(?P<push>models/[^/]+/versions))")
 _CALLER = "yoto.caller"
 
 
@@ -78,9 +78,11 @@ class AccessMiddleware:
         return None
 
     def _limited(self, receive: Receive, call: str, declared: int) -> Receive:
-        limit = "max_upload_bytes" if call in _UPLOADS else "max_request_bytes"
+        limit = "max_request_bytes"
+        if upload := _UPLOAD.fullmatch(call):
+            limit = "max_model_bytes" if upload["push"] else "max_upload_bytes"
         self._limits.check(limit, declared, "the size of the body in bytes")
-        gauge = JsonLimitChecker(self._limits) if call not in _UPLOADS and " /v1/" in call else None
+        gauge = JsonLimitChecker(self._limits) if not upload and " /v1/" in call else None
         size = 0
 
         async def receive_checked() -> Message:

@@ -12,7 +12,7 @@ from yoto_service.base.metrics import ERRORS
 from yoto_service.http.bodies import JsonReply
 from yoto_spec import errors
 from yoto_spec.api.problems import PROBLEM_TYPE, Problem
-from yoto_spec.errors import InvalidInput, NotFound, YotoError, quote
+from yoto_spec.errors import BadCell, InvalidInput, NotFound, YotoError, quote
 from yoto_spec.schema import explain
 
 MEDIA_TYPE = "application/problem+json"
@@ -34,20 +34,24 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503:
 RESPONSES: dict[int | str, dict[str, Any]] = {
     status: {
         "description": "A problem document",
-        "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+        "content": {MEDIA_TYPE: {"schema": {"$ref": f"#/components/schemas/{Problem.__name__}"}}},
     }
     for status in ("4XX", "5XX")
 }
 
 
 def problem(request: Request, error: YotoError) -> Response:
+    """Count an error, and give the response that tells of it."""
     kind = type(error)
     status = next(_STATUSES[parent] for parent in kind.__mro__ if parent in _STATUSES)
     ERRORS.labels("http", kind.__name__).inc()
-    return _document(request, PROBLEM_TYPE + kind.__name__, status, str(error), _HEADERS.get(status))
+    cell = error.cell if isinstance(error, InvalidInput) else None
+    return _document(request, PROBLEM_TYPE + kind.__name__, status, str(error), _HEADERS.get(status), cell)
 
 
 def answer_with_problems(app: FastAPI) -> None:
+    """Replace FastAPI's own error responses."""
+
     @app.exception_handler(YotoError)
     async def domain_error(request: Request, error: YotoError) -> Response:
         return problem(request, error)
@@ -71,11 +75,18 @@ def answer_with_problems(app: FastAPI) -> None:
 
 
 def _document(
-    request: Request, kind: str, status: int, detail: str, headers: Mapping[str, str] | None
+    request: Request,
+    kind: str,
+    status: int,
+    detail: str,
+    headers: Mapping[str, str] | None,
+    cell: BadCell | None = None,
 ) -> Response:
     # A message may repeat a JSON key, which can hold half a surrogate pair.
     detail = detail.encode(errors="backslashreplace").decode()
     body = {"type": kind, "title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+    if cell:
+        body["cell"] = cell._asdict()
     if request.scope["path"].startswith("/v2/"):
         body["error"] = detail  # where clients of the Open Inference Protocol look
     return JsonReply(body, status, headers, MEDIA_TYPE)

@@ -60,6 +60,12 @@ class Reply(Record):
     #: For each input that had any, how many values were blank, and how many were categories new to the model.
     blanks: dict[str, int] = {}
     unseen: dict[str, int] = {}
+    #: For each input that had any, how many numbers were outside the range that training saw.
+    outside: dict[str, int] = {}
+    #: For each output of probabilities, the classes that it runs over.
+    classes: dict[str, list[str]] = {}
+    #: Warnings about the inputs, for a person to read.
+    notes: list[str] = []
 
 
 class PointResult(Record):
@@ -90,6 +96,8 @@ class PortInfo(Port):
 class OperationInfo(Record):
     inputs: list[PortInfo] = []
     outputs: list[PortInfo] = []
+    #: The input whose files say which version and λ made them, as those of a codec do.
+    compressed_input: str | None = None
 
 
 class TermInfo(Record):
@@ -121,4 +129,6 @@ class ModelInfo(Record):
     metrics: list[str] = []
     size: ModelSize
     spec: JobSpec | None = None
+    #: It was trained elsewhere and pushed, so it has no `spec`.
+    pushed: bool = False
     notes: list[str] = []
