@@ -7,7 +7,7 @@ import torch
 
 from yoto_engine.optim.memory import Memory, UpdateContext
 from yoto_engine.optim.rule import Rule
-from yoto_engine.optim.vectors import add_, shrink_
+from yoto_engine.optim.vectors import Scalar, add_, shrink_
 from yoto_spec.job import optimizers as configs
 
 # An adaptive rule moves a weight by about η at most, so a pull of 2η always wins. A stronger one would only
@@ -16,7 +16,7 @@ _STRONGEST_PULL = 2
 
 
 class Descent(Rule):
-    """Puts decoupled weight decay before a rule's move, and the proximal step of an L1 penalty after it."""
+    """A rule in three parts: decoupled weight decay, its own move, and the proximal step of an L1 penalty."""
 
     #: `reach` is how far a steady gradient of 1 moves a weight in this step. It is η, unless momentum
     #: carries earlier rates along; shrinking by η alone would then lose the zeros as the rate decays.
@@ -38,13 +38,14 @@ class Descent(Rule):
             shrink_(step.theta, step.work[0])
 
     def move(self, step: UpdateContext) -> None:
+        """Move the parameters against the gradient."""
         raise NotImplementedError
 
     def reach(self, step: UpdateContext) -> torch.Tensor:
         return step.scalars["reach"]
 
     def pull(self, step: UpdateContext, l1: float) -> torch.Tensor:
-        """A gradient of `l1` as the rule scales it for each weight, written over what `move` left in `work`.
+        """Scale a gradient of `l1` as the rule does for each weight, overwriting what `move` left in `work`.
 
         Shrinking by this times the reach makes every rule minimise the same thing: loss + l1 · ‖θ‖₁.
         """
@@ -142,11 +143,16 @@ class Adam(Descent):
     m̂ = m / (1 − β₁ᵗ) and ŝ = s / (1 − β₂ᵗ). Both corrections are moved onto the scalars η and ε.
     """
 
-    config = configs.AdamConfig
+    config: ClassVar[type[configs.BaseOptimizer]] = configs.AdamConfig
     default_lr = 0.001
     slots = ("m", "s")
 
     def move(self, step: UpdateContext) -> None:
+        rate = self.update_moments(step)
+        add_(step.theta, -rate, step.state[0].parts, over=step.work[0].parts)
+
+    def update_moments(self, step: UpdateContext) -> Scalar:
+        """Update m and s, leave the divisor of m in `work`, and return the rate with both corrections."""
         (m, s), (divisor,) = step.state, step.work
         beta1, beta2 = step.settings["betas"]
         bias1, bias2 = 1 - beta1**step.t, 1 - beta2**step.t
@@ -158,7 +164,8 @@ class Adam(Descent):
             square = torch.add(square, eps_root * bias2, out=divisor.flat)
         # On a CPU, sqrt is several times slower at the zeros that unused weights have. rsqrt is not.
         torch.rsqrt(square, out=divisor.flat).reciprocal_().add_(step.settings["eps"] * bias2**0.5)
-        add_(step.theta, -step.lr * bias2**0.5 / bias1, m.parts, over=divisor.parts)
+        rate: Scalar = step.lr * bias2**0.5 / bias1
+        return rate
 
     def pull(self, step: UpdateContext, l1: float) -> torch.Tensor:
         bias2 = 1 - step.settings["betas"][1] ** step.t

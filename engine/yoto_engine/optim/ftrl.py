@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 from yoto_engine.optim.memory import Memory, UpdateContext
 from yoto_engine.optim.rule import Rule
@@ -18,8 +19,11 @@ class FTRL(Rule):
         z ← z + g + 2 · shrinkage · θ − θ(n′ᵖ − nᵖ)/η
         θ ← (clip(z, ±l1) − z) / q,  where q = (n′ᵖ + β)/η + 2 · l2
 
-    From z = 0 the first step all but erases the initial parameters, which suits only a linear model: for any
-    other, call `anchor` first. θ is proportional to η, so a change of rate rescales it.
+    θ is proportional to η, so a change of rate rescales it.
+
+    From z = 0 the first step all but erases the initial parameters, which suits only a linear model. To
+    `anchor` is to start z so that the formula returns them. By default the first step does so if there are
+    several weight matrices; `anchored` decides otherwise.
 
     Once anchored, the threshold at step t is t · l1 (Xiao, 2010), which makes `l1` the penalty on one step's
     loss, as in the other rules. A constant threshold would have to be cancelled in z, and would zero nothing.
@@ -29,16 +33,28 @@ class FTRL(Rule):
     slots = ("n", "z")
     work = 3
 
+    def __init__(
+        self, params: ParamsT, lr: float | None = None, *, anchored: bool | None = None, **settings: Any
+    ) -> None:
+        super().__init__(params, lr, **settings)
+        if anchored is None:
+            anchored = sum(each.ndim > 1 for each in self._parameters()) > 1
+        # This waits for the first step, as a network's weights are often loaded after its optimizer is made.
+        for settings in (self.defaults, *self.param_groups):
+            settings["awaits_anchor"] = anchored
+
     def start(self, memory: Memory, settings: Mapping[str, Any]) -> None:
         memory.state["n"].flat.fill_(settings["initial_accumulator"])
 
-    @torch.no_grad()
     def anchor(self) -> None:
         for memory, settings in zip(self._memories, self.param_groups, strict=True):
-            theta = memory.work[0].gather(memory.parameters)
-            q = _stiffness_(memory.state["n"].flat ** settings["power"], settings)
-            memory.state["z"].flat.copy_(-theta * q - theta.sign() * settings["l1"] * memory.count)
-            settings["anchored"] = True
+            _anchor(memory, settings)
+
+    def apply_gradients(self) -> None:
+        for memory, settings in zip(self._memories, self.param_groups, strict=True):
+            if settings.get("awaits_anchor"):
+                _anchor(memory, settings)
+        super().apply_gradients()
 
     def update(self, step: UpdateContext) -> None:
         if not isinstance(step.lr, Tensor) and step.lr == 0:
@@ -59,6 +75,14 @@ class FTRL(Rule):
         torch._foreach_copy_(step.theta, step.work[0].parts)
 
 
+@torch.no_grad()
+def _anchor(memory: Memory, settings: dict[str, Any]) -> None:
+    theta = memory.work[0].gather(memory.parameters)
+    q = _stiffness_(memory.state["n"].flat ** settings["power"], settings)
+    memory.state["z"].flat.copy_(-theta * q - theta.sign() * settings["l1"] * memory.count)
+    settings.update(anchored=True, awaits_anchor=False)
+
+
 def _stiffness_(root: Tensor, settings: Mapping[str, Any]) -> Tensor:
-    """Turn nᵖ into q."""
+    """Turn nᵖ into q, in place."""
     return root.div_(settings["lr"]).add_(settings["beta"] / settings["lr"] + 2 * settings["l2"])

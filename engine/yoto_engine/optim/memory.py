@@ -1,4 +1,4 @@
-"""What a rule remembers about one group of parameters, and the view of it that a formula gets."""
+"""A rule's state for one group of parameters, and the view of it that an update formula gets."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -21,7 +21,7 @@ class UpdateContext(NamedTuple):
     theta: list[Tensor]
     g: list[Tensor]
     lr: Scalar
-    #: Counted from 1.
+    #: How many updates these parameters have had, this one included.
     t: Scalar
     settings: Mapping[str, Any]
     #: In the order of the rule's `slots`.
@@ -32,7 +32,7 @@ class UpdateContext(NamedTuple):
 
 
 class Memory:
-    """Allocated once and changed only in place, so that a graph or a checkpoint can hold on to it."""
+    """A group's state. It changes only in place, so that a graph or a checkpoint can hold on to it."""
 
     def __init__(
         self,
@@ -41,7 +41,9 @@ class Memory:
         scalars: Sequence[str],
         work: int,
         capturable: bool,
+        spares_vectors: bool,
     ) -> None:
+        """With `spares_vectors`, biases and norms get the group's `spared` settings."""
         kinds = {(each.device, each.dtype) for each in parameters}
         if len(kinds) != 1:
             raise ValueError(
@@ -52,7 +54,13 @@ class Memory:
             raise ValueError(
                 f"parameters of {dtype} cannot be optimized; keep them in float32 and use autocast"
             )
+        if spares_vectors:
+            parameters = sorted(parameters, key=lambda each: each.ndim < 2)  # two runs, and not two per layer
         self.parameters = parameters
+        self.is_spared = [spares_vectors and each.ndim < 2 for each in parameters]
+        #: For each parameter, how many of the group's steps it had no gradient in.
+        self.missed = torch.zeros(len(parameters), dtype=torch.float64, device="cpu")
+        self._missed_steps = self.missed.numpy()  # the same memory, which a traced step does not see
         self.state = {slot: Vector.zeros_like(parameters) for slot in slots}
         self.work = [Vector.zeros_like(parameters) for _ in range(work)]
         self.count = torch.zeros((), dtype=torch.float64, device=device if capturable else "cpu")
@@ -60,41 +68,48 @@ class Memory:
         self.lr = torch.zeros_like(self.count) if capturable else None
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.scalars | {slot: vector.flat for slot, vector in self.state.items()}
+        vectors = {slot: vector.flat for slot, vector in self.state.items()}
+        return self.scalars | vectors | {"missed": self.missed}
 
     def of(self, index: int) -> dict[str, Tensor]:
-        """One parameter's share, as `torch.optim.Optimizer.state` holds it."""
-        return self.scalars | {slot: vector.parts[index] for slot, vector in self.state.items()}
+        """Return one parameter's state, as `torch.optim.Optimizer.state` holds it."""
+        vectors = {slot: vector.parts[index] for slot, vector in self.state.items()}
+        return self.scalars | vectors | {"missed": self.missed[index]}
 
     def advance(self, group: Mapping[str, Any]) -> Iterator[UpdateContext]:
-        """Count a step, and give its updates. Parameters without a gradient are in none."""
+        """Count a step, and yield an update for each run of parameters that can be treated alike.
+
+        A parameter without a gradient is left out, and counts its own steps from when it first has one.
+        """
         gradients: list[Any] = [each.grad for each in self.parameters]
-        present = [each is not None for each in gradients]
-        if not any(present):
+        is_idle = [each is None for each in gradients]
+        if all(is_idle):
             return
         t: Scalar = self.count.add_(1)
-        if self.lr is None and (t := self.count.item()) % _FLUSH_EVERY == 0:
-            self._flush()
-        state = list(self.state.values())
-        if all(present):
-            yield UpdateContext(
-                self.parameters, gradients, group["lr"], t, group, state, self.work, self.scalars
-            )
-            return
-        for run in _runs(present):
-            own, work = ([vector.span(run) for vector in vectors] for vectors in (state, self.work))
-            yield UpdateContext(
-                self.parameters[run], gradients[run], group["lr"], t, group, own, work, self.scalars
-            )
+        if self.lr is None:
+            t = self.count.item()
+            if t % _FLUSH_EVERY == 0:
+                self._flush()
+        if any(is_idle):
+            self._missed_steps += is_idle
+        start = 0
+        for (idle, missed, spared), run in groupby(
+            zip(is_idle, self._missed_steps.tolist(), self.is_spared, strict=True)
+        ):
+            which = slice(start, start + len(list(run)))
+            start = which.stop
+            if not idle:
+                yield UpdateContext(
+                    theta=self.parameters[which],
+                    g=gradients[which],
+                    lr=group["lr"],
+                    t=t - missed if missed else t,
+                    settings={**group, **group.get("spared", {})} if spared else group,
+                    state=[vector.span(which) for vector in self.state.values()],
+                    work=[vector.span(which) for vector in self.work],
+                    scalars=self.scalars,
+                )
 
     def _flush(self) -> None:
         for flat, _ in self.state.values():
             flat.masked_fill_(flat.abs() < torch.finfo(flat.dtype).tiny * _FLUSH_MARGIN, 0)
-
-
-def _runs(flags: list[bool]) -> Iterator[slice]:
-    """Each unbroken stretch of true flags."""
-    for flag, run in groupby(range(len(flags)), key=flags.__getitem__):
-        if flag:
-            indices = list(run)
-            yield slice(indices[0], indices[-1] + 1)

@@ -16,7 +16,7 @@ _DAMPING_LIMITS = (1e-12, 1e12)
 class NewtonCG(Rule):
     """Solve (H + δI)d = −g by conjugate gradients;  θ ← θ + ηd  (Martens, 2010)
 
-    The loss at θ + d tests the quadratic model: δ falls when the model foretold it and rises when it did not,
+    The loss at θ + d tests the quadratic model: δ falls when the model predicted it well and otherwise rises,
     and a step that would raise the loss is not taken. The test ignores η, or δ would undo any schedule.
 
     The closure of `step` returns the loss without calling `backward`, and must repeat its batch and noise.
@@ -26,6 +26,7 @@ class NewtonCG(Rule):
     config = NewtonCGConfig
     default_lr = 1.0
     replayable = False
+    reevaluates = True
     scalars = ("damping",)
     work = 0
 
@@ -54,7 +55,7 @@ class NewtonCG(Rule):
 
         slope = _gradient(loss, theta, create_graph=True)
         g, loss = slope.detach(), loss.detach()
-        d, promised = _solve(
+        d, predicted = _solve(
             lambda v: _gradient(slope @ v, theta),
             g,
             damping.item(),
@@ -63,15 +64,14 @@ class NewtonCG(Rule):
         )
         pieces = d.split([each.numel() for each in theta])
         moves = [piece.view_as(each) for piece, each in zip(pieces, theta, strict=True)]
-        agreement = _agreement(loss, _loss_after(closure, theta, moves), promised)
+        agreement = _agreement(loss, _loss_after(closure, theta, moves), predicted)
         damping.mul_(_damping_factor(agreement)).clamp_(*_DAMPING_LIMITS)
         if agreement > 0:
             # d is proportional to g, so shortening it stands for clipping g.
             share = (settings["clip_norm"] / g.norm()).clamp(max=1).item() if settings["clip_norm"] else 1
             for (each, group), move in zip(trained, moves, strict=True):
-                each.detach().mul_(1 - group["lr"] * group["weight_decay"]).add_(
-                    move, alpha=group["lr"] * share
-                )
+                own = group | group.get("spared", {}) if each.ndim < 2 else group
+                each.detach().mul_(1 - own["lr"] * own["weight_decay"]).add_(move, alpha=own["lr"] * share)
         return loss
 
 
@@ -88,7 +88,7 @@ def _gradient(value: Tensor, theta: Sequence[Tensor], create_graph: bool = False
 def _solve(
     hessian_times: Callable[[Tensor], Tensor], g: Tensor, damping: float, iterations: int, tolerance: float
 ) -> tuple[Tensor, float]:
-    """An approximate d with (H + δI)d = −g, and the fall in loss that the quadratic model promises for it."""
+    """An approximate d with (H + δI)d = −g, and the fall in loss that the quadratic model predicts for it."""
     d, hessian_d = torch.zeros_like(g), torch.zeros_like(g)
     residual = direction = -g
     size = (g @ g).item()
@@ -97,12 +97,13 @@ def _solve(
         if not size > enough:
             break
         product = hessian_times(direction)
-        bend, ridge = (direction @ product).item(), damping * (direction @ direction).item()
+        curvature = (direction @ product).item()
+        ridge = damping * (direction @ direction).item()
         # Where the loss curves downwards the model has no minimum: go as far as if it curved up, and stop.
-        length = size / (abs(bend) + ridge)
+        length = size / (abs(curvature) + ridge)
         d.add_(direction, alpha=length)
         hessian_d.add_(product, alpha=length)
-        if bend < 0:
+        if curvature < 0:
             break
         residual = residual - length * (product + damping * direction)
         size, previous = (residual @ residual).item(), size
@@ -121,11 +122,11 @@ def _loss_after(closure: Callable[[], Tensor], theta: list[Tensor], moves: list[
         torch._foreach_copy_(values, origin)
 
 
-def _agreement(before: Tensor, after: Tensor, promised: float) -> float:
-    """The share of the promised fall that came true. A change within rounding counts as all of it."""
+def _agreement(before: Tensor, after: Tensor, predicted: float) -> float:
+    """The share of the predicted fall that came true. A change within rounding counts as all of it."""
     precision = torch.finfo(before.dtype)
     rounding = 4 * precision.eps * abs(before.item()) + precision.tiny
-    return ((before - after).item() + rounding) / (max(promised, 0) + rounding)
+    return ((before - after).item() + rounding) / (max(predicted, 0) + rounding)
 
 
 def _damping_factor(agreement: float) -> float:

@@ -2,24 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import wraps
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import (
-    Optimizer,
-    ParamsT,
-    _global_optimizer_post_hooks,
-    _global_optimizer_pre_hooks,
-)
+from torch.optim.optimizer import Optimizer, ParamsT
 
 from yoto_engine.optim.memory import Memory, UpdateContext
 from yoto_spec.errors import InvalidInput
 from yoto_spec.job.optimizers import BaseOptimizer
 from yoto_spec.schema import parse
 
-_GLOBAL_HOOKS = (_global_optimizer_pre_hooks, _global_optimizer_post_hooks)
+_PENALTIES = ("weight_decay", "l1")
 
 
 class Rule(Optimizer):
@@ -27,6 +21,8 @@ class Rule(Optimizer):
 
     State is allocated at construction, so move the model to its device first. With `capturable`, the rate and
     the step count live on that device, and a step can be captured in a CUDA graph.
+
+    `weight_decay` and `l1` skip the biases and norms beside a group's matrices, unless the group sets them.
     """
 
     #: Declares the rule's settings, with their defaults and limits.
@@ -35,6 +31,8 @@ class Rule(Optimizer):
     default_lr: ClassVar[float | None] = None
     #: Whether a step can be captured in a graph.
     replayable: ClassVar[bool] = True
+    #: Whether a step evaluates the loss itself, and so must go through `minimize`.
+    reevaluates: ClassVar[bool] = False
     #: The names of the vectors that the rule carries from step to step.
     slots: ClassVar[tuple[str, ...]] = ()
     #: The names of the single numbers that it carries.
@@ -69,7 +67,10 @@ class Rule(Optimizer):
         group.setdefault("lr_scale", group["lr"] / self.defaults["lr"])
         # The wrapper around torch's method imports the compiler, which takes seconds.
         inspect.unwrap(Optimizer.add_param_group)(self, group)
-        self._memories.append(memory := self._allocate(group))
+        if any(each.ndim > 1 for each in group["params"]):
+            group["spared"] = {key: 0 for key in _PENALTIES if group[key] and key not in param_group}
+        memory = self._allocate(group)
+        self._memories.append(memory)
         self._attach(memory, group)
         with torch.no_grad():
             self.start(memory, group)
@@ -83,7 +84,8 @@ class Rule(Optimizer):
             self._attach(memory, group)
 
     def _allocate(self, group: dict[str, Any]) -> Memory:
-        return Memory(group["params"], self.slots, self.scalars, self.work, self.defaults["capturable"])
+        capturable, spares_vectors = self.defaults["capturable"], bool(group.get("spared"))
+        return Memory(group["params"], self.slots, self.scalars, self.work, capturable, spares_vectors)
 
     def _attach(self, memory: Memory, group: dict[str, Any]) -> None:
         """Make torch's `state` and the group's rate refer to the memory, keeping their values."""
@@ -105,7 +107,7 @@ class Rule(Optimizer):
             group["lr"] = rate if memory.lr is None else memory.lr.fill_(rate)
 
     def tensors(self) -> dict[str, Tensor]:
-        """All state but the rate, by reference: copying saved values into these restores a run exactly."""
+        """Return all state but the rate, by reference. Copying saved values into it restores a run."""
         return {
             f"{index}.{name}": tensor
             for index, memory in enumerate(self._memories)
@@ -113,7 +115,12 @@ class Rule(Optimizer):
         }
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        inspect.unwrap(Optimizer.zero_grad)(self, set_to_none)
+        """As torch's, which would import the compiler."""
+        for parameter in self._parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad = parameter.grad.detach().zero_()
 
     @torch.enable_grad()
     def minimize(self, loss_fn: Callable[[], Tensor]) -> Tensor:
@@ -121,8 +128,7 @@ class Rule(Optimizer):
 
         `loss_fn` does not call `backward`. If called again, it must use the same batch and noise.
         """
-        for parameter in self._parameters():
-            parameter.grad = None
+        self.zero_grad()
         loss = loss_fn()
         loss.backward()
         self.step()
@@ -133,28 +139,19 @@ class Rule(Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        parameters = self._parameters()
-        if any((g := each.grad) is not None and g.is_sparse for each in parameters):
-            raise ValueError("sparse gradients are not supported; build the layer with sparse=False")
-        with torch.no_grad():
-            if limit := self.param_groups[0]["clip_norm"]:
-                torch.nn.utils.clip_grad_norm_(parameters, limit)
-            for memory, group in zip(self._memories, self.param_groups, strict=True):
-                self.advance(memory, group)
+        self.apply_gradients()
         return loss
 
-    @staticmethod
-    def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
-        """torch wraps `step` for hooks and the profiler. That is slow, so skip it if none listens."""
-        observed = Optimizer.profile_hook_step(func)
-
-        @wraps(func)
-        def step(self: Rule, *args: Any, **kwargs: Any) -> Any:
-            hooked = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks or any(_GLOBAL_HOOKS)
-            chosen = observed if hooked or torch._C._autograd._profiler_enabled() else func
-            return chosen(self, *args, **kwargs)
-
-        return step
+    @torch.no_grad()
+    def apply_gradients(self) -> None:
+        """Update the parameters from their gradients. It is `step` without torch's hooks and profiling."""
+        parameters = self._parameters()
+        if any(each.grad is not None and each.grad.is_sparse for each in parameters):
+            raise ValueError("sparse gradients are not supported; build the layer with sparse=False")
+        if limit := self.param_groups[0]["clip_norm"]:
+            torch.nn.utils.clip_grad_norm_(parameters, limit)
+        for memory, group in zip(self._memories, self.param_groups, strict=True):
+            self.advance(memory, group)
 
     def _parameters(self) -> list[Tensor]:
         return [each for memory in self._memories for each in memory.parameters]
@@ -171,8 +168,10 @@ class Rule(Optimizer):
             self.update(step)
 
     def update(self, step: UpdateContext) -> None:
+        """Apply the rule's formula."""
         raise NotImplementedError
 
 
 def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:
-    return {name: tensor.shape for name, tensor in tensors.items()}
+    """The shapes by name, but for the count of missed steps, which older states lack."""
+    return {name: tensor.shape for name, tensor in tensors.items() if name != "missed"}

@@ -33,8 +33,10 @@ class Vector(NamedTuple):
         return cls(flat, parts)
 
     def span(self, which: slice) -> "Vector":
-        """The piece that belongs to some neighbouring parameters."""
+        """Return the piece that belongs to some neighbouring parameters."""
         parts = self.parts[which]
+        if len(parts) == len(self.parts):
+            return self
         start = sum(each.numel() for each in self.parts[: which.start])
         return Vector(self.flat.narrow(0, start, sum(each.numel() for each in parts)), parts)
 

@@ -23,12 +23,14 @@ class BaseOptimizer(Spec):
     typical_lr: ClassVar[float]
     #: Whether the rule takes no schedule but `constant`, with no warm-up.
     constant_rate: ClassVar[bool] = False
+    #: Whether the task's rate and weight decay apply where the job gives none. They are tuned for Adam.
+    takes_task_defaults: ClassVar[bool] = False
 
     kind: str
     #: Chosen for the job when left out.
     lr: Positive | Literal["auto"] | None = None
     #: Each step multiplies the weights by 1 − lr · weight_decay. Like `l1`, it skips biases and norms.
-    #: Left out, it is the task's for Adam, and 0 for the other rules.
+    #: Left out, it is the task's for Adam and Muon, and 0 for the other rules.
     weight_decay: NonNegative | None = Field(default=None, exclude_if=lambda decay: decay is None)
     #: The strength of an L1 penalty, applied so that weights become exactly zero.
     l1: NonNegative = 0
@@ -37,7 +39,7 @@ class BaseOptimizer(Spec):
     groups: list[Group] = Field(default=[], max_length=64)
 
     @model_validator(mode="after")
-    def _decays(self) -> Self:
+    def _check_decay(self) -> Self:
         if isinstance(self.lr, float) and self.lr * (self.weight_decay or 0) >= 1:
             raise ValueError("lr × weight_decay is 1 or more, which erases the weights every step; lower one")
         return self
@@ -96,20 +98,32 @@ class RMSPropConfig(BaseOptimizer):
     initial_accumulator: NonNegative = 0
 
 
-class AdamConfig(BaseOptimizer):
+class BaseAdam(BaseOptimizer):
     typical_lr = 0.003
+    takes_task_defaults = True
 
-    kind: Literal["adam"] = "adam"
     betas: tuple[Share, Share] = (0.9, 0.999)
     eps: NonNegative = 1e-8
     #: An ε inside the square root.
     eps_root: NonNegative = 0
 
     @model_validator(mode="after")
-    def _divides(self) -> Self:
+    def _check_eps(self) -> Self:
         if not self.eps and not self.eps_root:
             raise ValueError("eps and eps_root are both 0, which divides by zero; set one to 1e-8")
         return self
+
+
+class AdamConfig(BaseAdam):
+    kind: Literal["adam"] = "adam"
+
+
+class MuonConfig(BaseAdam):
+    """Orthogonalised momentum for the hidden layers' matrices, and Adam for the other parameters."""
+
+    kind: Literal["muon"] = "muon"
+    #: The steps of the Newton–Schulz iteration that orthogonalises an update.
+    iterations: int = Field(default=5, ge=1, le=100)
 
 
 class FTRLConfig(BaseOptimizer):
@@ -142,7 +156,7 @@ class NewtonCGConfig(BaseOptimizer):
     tolerance: Share = 0.1
 
     @model_validator(mode="after")
-    def _smooth(self) -> Self:
+    def _check_no_l1(self) -> Self:
         if self.l1 or any(group.l1 for group in self.groups):
             raise ValueError("newton_cg needs a smooth loss; leave l1 out and use prune, or choose adam")
         return self
@@ -159,6 +173,7 @@ OptimizerConfig = Annotated[
     | AdaGradConfig
     | RMSPropConfig
     | AdamConfig
+    | MuonConfig
     | FTRLConfig
     | NewtonCGConfig,
     Field(discriminator="kind"),

@@ -18,6 +18,11 @@ GRADIENTS[:, 7] = 0
 RATES = RANDOM.uniform(0.01, 0.1, size=len(GRADIENTS))
 
 
+def textbook_ftrl(theta, l1=0, **settings):
+    """It starts from z = 0, and penalises vectors too."""
+    return FTRL([{"params": theta, "l1": l1}], anchored=False, **settings)
+
+
 def sgd(x, g, lr, t, state):
     return x - lr * g
 
@@ -92,9 +97,9 @@ def run(make, rates, dtype=torch.float64):
         (Adam, adam, {}),
         (Adam, adam, {"eps": 0, "eps_root": 1e-8}),
         (Adam, adam, {"betas": (0.5, 0.9), "eps": 0.01, "eps_root": 0.001}),
-        (FTRL, ftrl, {}),
+        (textbook_ftrl, ftrl, {}),
         (
-            FTRL,
+            textbook_ftrl,
             ftrl,
             {"power": 0.3, "initial_accumulator": 0.4, "l1": 0.1, "l2": 0.2, "beta": 0.3, "shrinkage": 0.05},
         ),
@@ -108,11 +113,15 @@ def test_matches_its_formula_under_a_changing_rate(rule, formula, settings, dtyp
     np.testing.assert_allclose(found, expected, atol=tolerance, rtol=0)
 
 
+def decaying(kind):
+    return lambda theta, lr: kind([{"params": theta, "weight_decay": 0.1}], lr=lr)
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
         (SGD, torch.optim.SGD),
-        (partial(SGD, weight_decay=0.1), partial(torch.optim.SGD, weight_decay=0.1)),
+        (decaying(SGD), decaying(torch.optim.SGD)),
         (Momentum, partial(torch.optim.SGD, momentum=0.9)),
         (Nesterov, partial(torch.optim.SGD, momentum=0.9, nesterov=True)),
         # torch has ε outside the root in these two, so both sides get a negligible one.
@@ -122,7 +131,7 @@ def test_matches_its_formula_under_a_changing_rate(rule, formula, settings, dtyp
             partial(torch.optim.RMSprop, alpha=0.9, eps=1e-30, momentum=0.5),
         ),
         (Adam, torch.optim.Adam),
-        (partial(Adam, weight_decay=0.1), partial(torch.optim.AdamW, weight_decay=0.1)),
+        (decaying(Adam), decaying(torch.optim.AdamW)),
     ],
 )
 def test_matches_torch_at_a_constant_rate(ours, theirs):

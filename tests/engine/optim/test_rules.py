@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import safetensors.torch
@@ -12,8 +13,7 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parameters_to_vector
 
-from yoto_engine.optim import FTRL, SGD, Adam, Momentum, NewtonCG, build
-from yoto_engine.optim.building import RULES
+from yoto_engine.optim import FTRL, RULES, SGD, Adam, Momentum, NewtonCG, build
 from yoto_spec.errors import InvalidInput
 from yoto_spec.job.optimizers import AdamConfig, FTRLConfig, SGDConfig
 
@@ -131,6 +131,53 @@ def test_weight_decay_is_decoupled_and_skips_biases(config):
     build(config(weight_decay=0.5), model.named_parameters(), 0.1).minimize(lambda: 0 * model(X).sum())
     torch.testing.assert_close(model[0].weight, 0.95 * before[0].weight)
     torch.testing.assert_close(model[0].bias, before[0].bias)
+
+
+@every_rule
+def test_in_ones_own_loop_a_rule_moves_a_network_as_in_a_job(config):
+    """That takes skipping the biases in the penalties and, for FTRL, keeping weights that are loaded late."""
+    settings = {"weight_decay": 0.1, "l1": 0 if RULES[config] is NewtonCG else 0.001}
+    model, rule = started(config, **settings)
+    other = network(seed=1)
+    own = RULES[config](other.parameters(), config.typical_lr, **settings)
+    other.load_state_dict(model.state_dict())
+    torch.testing.assert_close(train(other, own, range(3)), train(model, rule, range(3)), atol=1e-4, rtol=0)
+
+
+def test_a_group_that_sets_its_own_decay_applies_it_to_biases_too():
+    model = network()
+    bias = model[0].bias.detach().clone()
+    SGD([{"params": model.parameters(), "weight_decay": 0.5}], 0.1).minimize(lambda: 0 * model(X).sum())
+    torch.testing.assert_close(model[0].bias, 0.95 * bias)
+
+
+@pytest.mark.parametrize("capturable", [False, True])
+def test_adam_moves_a_parameter_that_is_unfrozen_late_as_torchs_does(capturable):
+    def after(make):
+        model = network().requires_grad_(False)
+        optimizer = make(model.parameters(), lr=0.01)
+        for step in range(60):
+            model[2].requires_grad_(step != 55)
+            model[0].requires_grad_(step >= 50)
+            if step == 53:
+                model, optimizer = deepcopy((model, optimizer))
+            optimizer.zero_grad()
+            (model(X) - Y).square().mean().backward()
+            optimizer.step()
+        return model.state_dict()
+
+    torch.testing.assert_close(after(partial(Adam, capturable=capturable)), after(torch.optim.Adam))
+
+
+def test_a_state_dict_without_counts_of_missed_steps_loads():
+    (model, rule), (other, resumed) = started(AdamConfig), started(AdamConfig)
+    train(model, rule, range(3))
+    saved = deepcopy(rule.state_dict())
+    for state in saved["state"].values():
+        del state["missed"]
+    other.load_state_dict(model.state_dict())
+    resumed.load_state_dict(saved)
+    assert torch.equal(train(other, resumed, range(3)), train(model, rule, range(3)))
 
 
 def test_ftrl_in_a_job_starts_from_the_initial_weights():
