@@ -14,10 +14,9 @@ from functools import partial
 from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, StackDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks import codec, style, vae
 from benchmarks.reporting import arguments, print_table
@@ -26,11 +25,14 @@ from tests.support.bundles import job, read
 from tests.support.fashion import fashion
 from tests.support.runs import supervised
 from yoto_engine.dataset.table import Table
+from yoto_engine.evaluation.scoring import take_rows
 from yoto_engine.jobs.train import prepare
+from yoto_engine.nn.nests import map_tensors, tensors_in
 from yoto_engine.nn.weights import Weights
-from yoto_engine.task.protocol import Batch, Task, count_rows
-from yoto_engine.training.batches import place
+from yoto_engine.task.trainable import Examples, Trainable, count_rows
+from yoto_engine.training.batches import keep_on_device
 from yoto_engine.training.callbacks import NullCallbacks
+from yoto_engine.training.heap import keep_freed_memory
 from yoto_engine.training.loop import Loop
 from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.validation import Validation
@@ -38,12 +40,12 @@ from yoto_spec.config.limits import Limits
 from yoto_spec.job.spec import JobSpec
 
 Stepper = Callable[[], object]
-Trainer = Callable[[Task[Any, Any], Batch, TrainingPlan], Stepper]
+Trainer = Callable[[Trainable, Examples, TrainingPlan], Stepper]
 #: A job, its data and its other datasets.
 Case = tuple[JobSpec, Table, dict[str, Table]]
 
 
-def weighted_loss(task: Task[Any, Any], batch: Batch) -> torch.Tensor:
+def weighted_loss(task: Trainable, batch: Examples) -> torch.Tensor:
     positions = torch.rand(count_rows(batch), len(task.space.ranges), device=task.device) * 2 - 1
     weights = Weights.at(task.space, positions)
     return (
@@ -53,14 +55,15 @@ def weighted_loss(task: Task[Any, Any], batch: Batch) -> torch.Tensor:
     )
 
 
-def plain(task: Task[Any, Any], examples: Batch, plan: TrainingPlan) -> Stepper:
-    loader = DataLoader(StackDataset(**examples), plan.batch_size, shuffle=True, drop_last=True)
+def plain(task: Trainable, examples: Examples, plan: TrainingPlan) -> Stepper:
+    loader = DataLoader(TensorDataset(*tensors_in(examples)), plan.batch_size, shuffle=True, drop_last=True)
     batches = (batch for _ in range(10**9) for batch in loader)
     optimizer = torch.optim.Adam(task.train().parameters(), 1e-3)
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = weighted_loss(task, {name: tensor.to(task.device) for name, tensor in next(batches).items()})
+        tensors = iter(next(batches))
+        loss = weighted_loss(task, map_tensors(lambda _: next(tensors).to(task.device), examples))
         loss.backward()
         optimizer.step()
         return loss.item()
@@ -68,11 +71,11 @@ def plain(task: Task[Any, Any], examples: Batch, plan: TrainingPlan) -> Stepper:
     return step
 
 
-def expert(task: Task[Any, Any], examples: Batch, plan: TrainingPlan) -> Stepper:
-    resident = place(examples, task.device)
+def expert(task: Trainable, examples: Examples, plan: TrainingPlan) -> Stepper:
+    resident = keep_on_device(examples, task.device)
     task.train().to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(task.parameters(), 1e-3, fused=True)
-    weighted_loss(task, {name: tensor[:2] for name, tensor in resident.items()})  # loads what it needs
+    weighted_loss(task, take_rows(resident, slice(2)))  # loads what it needs
     compiled = torch.compile(weighted_loss, mode="reduce-overhead", dynamic=False)
 
     def step() -> None:
@@ -80,16 +83,17 @@ def expert(task: Task[Any, Any], examples: Batch, plan: TrainingPlan) -> Stepper
         rows = torch.randint(count_rows(resident), (plan.batch_size,), device=task.device)
         optimizer.zero_grad()
         with torch.autocast("cuda", torch.bfloat16, enabled=task.autocast):
-            loss = compiled(task, {name: tensor[rows] for name, tensor in resident.items()})
+            loss = compiled(task, map_tensors(lambda tensor: tensor[rows], resident))
         loss.backward()
         optimizer.step()
 
     return step
 
 
-def ours(task: Task[Any, Any], examples: Batch, plan: TrainingPlan, steps: int) -> Stepper:
-    resident = place(examples, task.device)
-    validation = Validation(task, {name: tensor[:8] for name, tensor in resident.items()}, 8)
+def ours(task: Trainable, examples: Examples, plan: TrainingPlan, steps: int) -> Stepper:
+    keep_freed_memory()  # as a worker does
+    resident = keep_on_device(examples, task.device)
+    validation = Validation(task, take_rows(resident, slice(8)), 8)
     loop = Loop(task, replace(plan, steps=steps, lr=1e-3), resident, validation, NullCallbacks())
     task.train()
     return loop.advance

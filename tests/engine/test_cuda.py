@@ -39,7 +39,7 @@ def notes(run):
         (digits, {"kind": "vae"}, {}),
         *(
             (shop, DEMAND, {"optimizer": {"kind": kind, "lr": 0.01, "l1": 1e-6, "clip_norm": 5}})
-            for kind in ("sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "ftrl")
+            for kind in ("sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "muon", "ftrl")
         ),
         (shop, DEMAND, {"optimizer": {"kind": "newton_cg", "lr": 1}, "steps": 30}),
     ],
@@ -53,7 +53,7 @@ def test_a_run_trains_as_well_as_one_on_the_cpu(table, task, settings):
 def test_data_too_large_for_the_gpu_stays_on_the_host_and_trains_alike(monkeypatch):
     resident = fit(shop(), CHURN, steps=400, device="cuda")
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 1000))
-    assert batches.place({"x": torch.zeros(1000)}, torch.device("cuda"))["x"].is_cpu
+    assert batches.keep_on_device({"x": torch.zeros(1000)}, torch.device("cuda"))["x"].is_cpu
     copied = fit(shop(), CHURN, steps=400, device="cuda")
     assert copied.validation_loss == pytest.approx(resident.validation_loss, rel=0.02)
 

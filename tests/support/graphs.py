@@ -23,7 +23,7 @@ class no_host_traffic(TorchDispatchMode):
 def check_step(spec, table, held_out):
     task, parts = prepare(spec, table, held_out, Limits())
     plan, batch = TrainingPlan.of(spec, task.defaults(8), 8), task.examples(parts.training[:8])
-    step = TrainStep(task.train(), plan, 1e-3, batch, 1e30, None, capturable=True)
+    step = TrainStep(task.train(), plan, 1e-3, [batch], 1e30, None, capturable=True)
     step()
     with no_host_traffic():
         step()

@@ -3,35 +3,50 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from yoto_engine.nn.nests import map_tensors
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.metrics import Scores, Statistic
-from yoto_engine.task.protocol import Batch, Task, count_rows
+from yoto_engine.task.trainable import Batched, Examples, Trainable, count_rows
 
 
 @contextmanager
 def same_noise(device: torch.device, seed: int = 0) -> Iterator[None]:
-    """Inside, the random numbers are always the same ones; outside, they go on as if none had been drawn."""
-    with _rewinding(device):
+    """Seed torch's random numbers inside the block, and restore their state after it."""
+    with _restoring_noise(device):
         torch.manual_seed(seed)
         yield
 
 
-def chunks(examples: Batch, size: int, device: torch.device) -> Iterator[tuple[slice, Batch]]:
-    for start in range(0, count_rows(examples), size):
-        rows = slice(start, start + size)
-        yield rows, {name: tensor[rows].to(device) for name, tensor in examples.items()}
+def chunks(examples: Examples | Batched, size: int, device: torch.device) -> Iterator[tuple[slice, Examples]]:
+    """Yield the examples on the device, `size` at a time or in their own batches, each with its rows."""
+    if isinstance(examples, Batched):
+        parts = iter(examples.batches)
+    else:
+        parts = (take_rows(examples, slice(at, at + size)) for at in range(0, count_rows(examples), size))
+    start = 0
+    for part in parts:
+        rows = slice(start, start + count_rows(part))
+        yield rows, map_tensors(lambda tensor: tensor.to(device), part)
+        start = rows.stop
+
+
+def take_rows(examples: Examples, rows: slice) -> Examples:
+    return map_tensors(lambda tensor: tensor[rows], examples)
 
 
 @torch.no_grad()
 def score(
-    task: Task[Any, Any], examples: Batch, points: Sequence[Mapping[str, float]], chunk: int, blocks: Tensor
+    task: Trainable,
+    examples: Examples | Batched,
+    points: Sequence[Mapping[str, float]],
+    chunk: int,
+    blocks: Tensor,
 ) -> list[Scores]:
-    """The task's statistics at each λ, with their parts summed over each block of rows.
+    """Compute the task's statistics at each λ, with their parts summed over each block of rows.
 
     A chunk goes through all the λ before the next one starts, and meets the same noise at each.
     """
@@ -39,11 +54,13 @@ def score(
     device, count = task.device, int(blocks.max()) + 1
     totals: list[tuple[dict[str, Statistic], dict[str, Statistic]]] = [({}, {}) for _ in points]
     with same_noise(device):
-        for rows, given in chunks(examples, chunk, device):
-            batch = {**given, **task.precompute(given)}
-            for at, (point, (losses, metrics)) in enumerate(zip(points, totals, strict=True), 1):
-                with _rewinding(device) if at < len(points) else nullcontext():
-                    scores = task.scores(batch, Weights.repeat(task.space, point, count_rows(batch), device))
+        for rows, batch in chunks(examples, chunk, device):
+            scores_at = task.scorer(batch)
+            for index, (point, (losses, metrics)) in enumerate(zip(points, totals, strict=True)):
+                # The last λ uses the noise up, so that the next chunk meets other noise.
+                is_last = index == len(points) - 1
+                with nullcontext() if is_last else _restoring_noise(device):
+                    scores = scores_at(Weights.repeat(task.space, point, count_rows(batch), device))
                 _add(losses, scores.losses, blocks[rows], count)
                 _add(metrics, scores.metrics, blocks[rows], count)
     return [Scores(*each) for each in totals]
@@ -53,12 +70,12 @@ def _add(
     total: dict[str, Statistic], statistics: Mapping[str, Statistic], blocks: Tensor, count: int
 ) -> None:
     for name, statistic in statistics.items():
-        parts = statistic.parts.cpu().double()
+        parts = statistic.parts.detach().cpu().double()
         if name not in total:
             total[name] = replace(statistic, parts=parts.new_zeros(count, parts.shape[1]))
         total[name].parts.index_add_(0, blocks, parts)
 
 
-def _rewinding(device: torch.device) -> AbstractContextManager[None]:
-    rewinding: AbstractContextManager[None] = torch.random.fork_rng([device] if device.type == "cuda" else [])
-    return rewinding
+def _restoring_noise(device: torch.device) -> AbstractContextManager[None]:
+    forked: AbstractContextManager[None] = torch.random.fork_rng([device] if device.type == "cuda" else [])
+    return forked

@@ -20,7 +20,8 @@ from yoto_engine.nn.weights import Weights
 from yoto_engine.task.protocol import Batch, Defaults
 from yoto_engine.tasks.custom.network import Measure, Network, Objective
 from yoto_engine.training.callbacks import NullCallbacks
-from yoto_engine.training.run import run
+from yoto_engine.training.plan import TrainingPlan
+from yoto_engine.training.run import run_plan
 from yoto_spec.errors import InvalidInput
 from yoto_spec.job.progress import Report
 from yoto_spec.job.tasks import TaskConfig
@@ -66,7 +67,9 @@ def fit(
         task = _InNotebook(space, deepcopy(module), objective, training.layout(), job.batch_size).to(device)
         task.replayable, task.autocast = replayable, bfloat16
         examples = testing.stored(workers)  # read first, so that a fault in them costs no training
-        run(task, job, training.streamed(workers), validating.stored(workers), _Listening(report))
+        plan = TrainingPlan.of(job, task.defaults(len(training.rows)), len(training.rows))
+        batches = training.streamed(workers, plan.batch_size, plan.seed)
+        run_plan(task, plan, batches, validating.stored(workers), _Listening(report))
     front = measure_front(task, examples, blocks)
     return Fitted(task.network.eval(), front, task.defaults(1).chunk)
 

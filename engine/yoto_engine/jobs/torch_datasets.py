@@ -17,7 +17,7 @@ from yoto_engine.dataset.splits import blocks, check_split, split_rows
 from yoto_engine.dataset.table import Table
 from yoto_engine.formats.ports import Array
 from yoto_engine.task.protocol import Batch
-from yoto_engine.training.batches import Streamed
+from yoto_engine.training.batches import Shuffler, Stream
 from yoto_spec.datasets import Profile
 from yoto_spec.errors import InvalidInput
 from yoto_spec.job.spec import Split
@@ -57,11 +57,11 @@ class Source:
         except TypeError:
             raise InvalidInput(f"{self.name}: {_ITEMS}") from None
 
-    def streamed(self, workers: int) -> Batch:
+    def streamed(self, workers: int, size: int, seed: int) -> Batch | Stream:
         """Read afresh at every step, so that augmentation varies and the dataset need not fit in memory."""
         if self._is_tensors and len(self.rows) * sum(each.nbytes for each in self._first) <= _MOST_COPIED:
             return next(self._read([torch.arange(len(self.rows))], workers))
-        return Streamed(len(self.rows), lambda order: self._read(order, workers))
+        return Stream(lambda: self._read(Shuffler(len(self.rows), size, seed, torch.device("cpu")), workers))
 
     def stored(self, workers: int) -> Batch:
         """Read once, so that every λ is measured on the same examples."""

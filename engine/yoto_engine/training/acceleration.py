@@ -15,9 +15,11 @@ _TIMED = range(10, 30)
 
 
 class Accelerated:
-    def __init__(self, step: TrainStep, steps: int, host: TrainingCallbacks):
+    """A training step that is called like the plain one."""
+
+    def __init__(self, step: TrainStep, steps: int, callbacks: TrainingCallbacks):
         """`steps` is how many calls are to come."""
-        self._step, self._steps, self._host = step, steps, host
+        self._step, self._steps, self._callbacks = step, steps, callbacks
         self._run = self._replayed()
         self._calls = 0
         self._started = 0.0
@@ -39,7 +41,7 @@ class Accelerated:
         try:
             compiled()
             self._run = compiled
-        except torch._dynamo.exc.TorchDynamoException as error:
+        except RuntimeError as error:  # the compiler's errors have no public class of their own
             self._note(f"Going on uncompiled, as compiling failed: {error}")
             self._step.objective = plain
             self._run()
@@ -50,9 +52,10 @@ class Accelerated:
         )
 
     def _note(self, message: str) -> None:
-        self._host.report(Note(message=message.partition("\n")[0]))
+        self._callbacks.report(Note(message=message.partition("\n")[0]))
 
 
 def _finished_at() -> float:
+    """Wait for the GPU, and return the time."""
     torch.cuda.synchronize()
     return time.perf_counter()

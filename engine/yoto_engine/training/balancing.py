@@ -1,4 +1,4 @@
-"""Keeping one end of the range from owning the shared parameters."""
+"""Balancing, which keeps the λ with the largest loss from dominating the gradient."""
 
 import torch
 from torch import Tensor, nn
@@ -24,12 +24,10 @@ class Balancer(nn.Module):
 
     @torch.no_grad()
     def typical(self, positions: Tensor, losses: Tensor, factors: Tensor) -> Tensor:
-        """Take in a batch, and give each example's typical weighted loss, which is always positive."""
-        nearness = (
-            torch.rsub((positions[:, :, None] - self.knots).abs_(), 1, alpha=(_KNOTS - 1) / 2)
-            .relu_()
-            .flatten(1)
-        )
+        """Record a batch, and return each example's typical weighted loss, which is always positive."""
+        # Linear interpolation: 1 at a knot, falling to 0 at its neighbours.
+        distances = (positions[:, :, None] - self.knots).abs_().flatten(1)
+        nearness = torch.rsub(distances, 1, alpha=(_KNOTS - 1) / 2).relu_()
         self.sums.addmm_(nearness.T, nn.functional.pad(losses.abs(), (0, 1), value=1.0), beta=_DECAY)
         self.sums.add_(1e-20)  # or the sums of unvisited knots would decay into slow subnormal numbers
         nearby = nearness @ self.sums

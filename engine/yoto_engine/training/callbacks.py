@@ -1,9 +1,9 @@
-"""A host for a run that nothing else looks after."""
+"""Callbacks for runs that no worker looks after."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from yoto_spec.job.progress import Report
+from yoto_spec.job.progress import Report, TrainingCallbacks
 
 
 @dataclass
@@ -23,3 +23,14 @@ class NullCallbacks:
 
     def checkpoints(self) -> Iterator[bytes]:
         return iter(())
+
+
+class TrialCallbacks(NullCallbacks):
+    """Keeps a trial run's reports out of the job's, but stops when the job must."""
+
+    def __init__(self, job: TrainingCallbacks):
+        super().__init__()
+        self._job = job
+
+    def should_stop(self) -> bool:
+        return self._job.should_stop()

@@ -8,12 +8,14 @@ from typing import Self
 import torch
 from pydantic import JsonValue
 from safetensors import torch as safetensors
-from torch import Tensor
+from torch import Tensor, nn
 
 from yoto_spec.schema import Stored
 
 _RECORD = "record"
 _DIGEST_BYTES = 32
+# Older checkpoints lack the optimizer's counts of missed steps, which are then zero.
+_OPTIONAL = ".missed"
 
 
 class TrainState(Stored):
@@ -22,7 +24,7 @@ class TrainState(Stored):
     #: Steps taken, those before pruning included.
     step: int = 0
     lr: float
-    #: The loop is the fine-tuning after pruning.
+    #: Whether the run has reached the fine-tuning after pruning.
     pruned: bool = False
     best_loss: float | None = None
     #: Validations since the last real gain.
@@ -32,25 +34,54 @@ class TrainState(Stored):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    place: TrainState
+    """A run's progress, and every tensor that it carries from step to step."""
+
+    state: TrainState
     tensors: Mapping[str, Tensor]
 
     def encode(self) -> bytes:
-        record = torch.frombuffer(bytearray(self.place.model_dump_json().encode()), dtype=torch.uint8)
+        record = torch.frombuffer(bytearray(self.state.model_dump_json().encode()), dtype=torch.uint8)
         copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in self.tensors.items()}
         body = safetensors.save({_RECORD: record, **copies})
         return sha256(body).digest() + body
 
     @classmethod
     def first_whole(cls, candidates: Iterable[bytes]) -> Self | None:
+        """Decode the first candidate whose checksum holds."""
         for data in candidates:
             digest, body = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
             if sha256(body).digest() == digest:
                 tensors = safetensors.load(body)
-                return cls(
-                    TrainState.load(tensors.pop(_RECORD).numpy().tobytes(), "the job's checkpoint"), tensors
-                )
+                record = tensors.pop(_RECORD).numpy().tobytes()
+                return cls(TrainState.load(record, "the job's checkpoint"), tensors)
         return None
+
+    def copy_into(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, tensor in tensors.items():
+            if name in self.tensors or not name.endswith(_OPTIONAL):
+                tensor.copy_(self.tensors[name])
+
+
+class Snapshot:
+    """A copy in memory of all that training can change in a module, which leaves out frozen parameters."""
+
+    def __init__(self, module: nn.Module):
+        self._module = module
+        self.tensors = {name: tensor.clone() for name, tensor in self._current().items()}
+
+    def update(self) -> None:
+        for name, tensor in self._current().items():
+            self.tensors[name].copy_(tensor)
+
+    def restore(self) -> None:
+        self._module.load_state_dict(self.tensors, strict=False)
+
+    def _current(self) -> dict[str, Tensor]:
+        return {
+            name: tensor.detach()
+            for name, tensor in self._module.state_dict(keep_vars=True).items()
+            if tensor.requires_grad or not isinstance(tensor, nn.Parameter)
+        }
 
 
 def random_state(device: torch.device) -> dict[str, Tensor]:

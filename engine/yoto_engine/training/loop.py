@@ -5,17 +5,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from yoto_engine.schedules import Schedule
-from yoto_engine.task.protocol import Batch, Task, count_rows
+from yoto_engine.task.trainable import Examples, Trainable
 from yoto_engine.training.acceleration import Accelerated
-from yoto_engine.training.batches import Batches
-from yoto_engine.training.checkpoint import Checkpoint, TrainState, random_state, set_random_state
-from yoto_engine.training.heap import keep_freed_memory
+from yoto_engine.training.batches import Stream, open_feed
+from yoto_engine.training.checkpoint import Checkpoint, Snapshot, TrainState, random_state, set_random_state
+from yoto_engine.training.norms import learning_norms, settle_norms, step_that_fixes_norms
 from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.step import TrainStep
@@ -41,102 +40,109 @@ class Loop:
 
     def __init__(
         self,
-        task: Task[Any, Any],
+        task: Trainable,
         plan: TrainingPlan,
-        examples: Batch,
+        examples: Examples | Stream,
         validation: Validation,
-        host: TrainingCallbacks,
+        callbacks: TrainingCallbacks,
         pruner: Pruner | None = None,
     ):
         assert plan.lr is not None
-        keep_freed_memory()
-        self.task, self.plan, self.validation, self.host = task, plan, validation, host
-        self.place = TrainState(step=plan.steps_before, lr=plan.lr, pruned=pruner is not None)
-        self.schedule = Schedule(plan.schedule, plan.lr, plan.steps, count_rows(examples) // plan.batch_size)
-        self.batches = Batches(examples, plan.batch_size, plan.seed, task.device)
-        capturable = task.replayable and task.device.type == "cuda"
-        self.step = TrainStep(
-            task, plan, plan.lr, self.batches.current, validation.ceiling, pruner, capturable
-        )
-        self.best = {name: tensor.clone() for name, tensor in task.state_dict().items()}
+        self.task, self.plan, self.examples = task, plan, examples
+        self.validation, self.callbacks = validation, callbacks
+        self.state = TrainState(step=plan.steps_before, lr=plan.lr, pruned=pruner is not None)
+        self.schedule = Schedule(plan.schedule, plan.lr, plan.steps, plan.steps_per_epoch)
+        self._fix_norms_at = step_that_fixes_norms(task, plan)
+        # A recorded graph would not notice that the norms change their mode.
+        capturable = task.replayable and task.device.type == "cuda" and self._fix_norms_at is None
+        self.feed = open_feed(examples, plan, task.device, in_place=capturable)
+        self.step = TrainStep(task, plan, plan.lr, self.feed.current, validation.ceiling, pruner, capturable)
+        self.best = Snapshot(task)
+        #: The steps that this loop has taken.
         self._taken = 0
-        self._reported = (0, time.monotonic())
+        self._last_report = (0, time.monotonic())
         self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        for name, tensor in self._tensors().items():
-            tensor.copy_(checkpoint.tensors[name])
+        checkpoint.copy_into(self._tensors())
         set_random_state(checkpoint.tensors, self.task.device)
-        self.place = checkpoint.place
-        self.schedule.state = checkpoint.place.schedule
-        self._taken = checkpoint.place.step - self.plan.steps_before
-        self._reported = (self._taken, time.monotonic())
+        self.state = checkpoint.state
+        self.schedule.state = checkpoint.state.schedule
+        self._taken = checkpoint.state.step - self.plan.steps_before
+        self._last_report = (self._taken, time.monotonic())
         self.step.steps_before_divergence.fill_(self._taken)
 
     def run(self) -> float:
         """Train, and return the validation loss of the parameters that were kept."""
         plan = self.plan
         validate_every = self.schedule.check_every or plan.validate_every
-        self.task.train()
-        while self._taken < plan.steps and not self._is_stale():
-            if self.host.should_stop():
+        self._set_training_mode()
+        while self._taken < plan.steps and not self._is_out_of_patience():
+            if self.callbacks.should_stop():
                 self._save()
                 raise Interrupted
             self.advance()
             validates = self._taken % validate_every == 0 or self._taken == plan.steps
-            if validates or time.monotonic() - self._reported[1] >= plan.report_seconds:
+            if validates or time.monotonic() - self._last_report[1] >= plan.report_seconds:
                 self._report()
-            if validates:
+            if validates and self._is_final_form():
                 self._validate()
-            if (
-                self._taken % plan.checkpoint_every == 0
-                if plan.checkpoint_every
-                else time.monotonic() > self._next_checkpoint
-            ):
+            if self._is_checkpoint_due():
                 self._save()
         if self._taken < plan.steps:
-            self.host.report(
+            self.callbacks.report(
                 Note(message=f"Stopped early at step {self._now}: the validation loss no longer fell.")
             )
-        self.task.load_state_dict(self.best)
-        assert self.place.best_loss is not None
-        return self.place.best_loss
+        self.best.restore()
+        assert self.state.best_loss is not None
+        return self.state.best_loss
 
     def advance(self) -> None:
+        """Take one step."""
         self._prepare(self._taken)
         self._take_step()
         self._taken += 1
 
     @property
     def _now(self) -> int:
+        """The steps of the whole run so far."""
         return self.plan.steps_before + self._taken
 
     @cached_property
     def _take_step(self) -> Callable[[], None]:
         left = self.plan.steps - self._taken
-        return Accelerated(self.step, left, self.host) if self.step.replayable else self.step
+        return Accelerated(self.step, left, self.callbacks) if self.step.replayable else self.step
 
     def _prepare(self, step: int) -> None:
         """Put all that depends on the step's number where the step reads it."""
-        self.batches.load(step)
+        if step == self._fix_norms_at:
+            settle_norms(self.task, self.plan, self.examples)
+            self._set_training_mode()
+        self.feed.load(step)
         if self.step.pruner:
             self.step.pruner.before(step)
-        self.step.rule.set_lr(self.schedule.rate(step))
+        self.step.optimizer.set_lr(self.schedule.rate(step))
         if self.step.sampler.opens:
             self.step.sampler.opening.fill_(self.plan.openness(step))
         if self.step.averages:
             # Early on the window is a fifth of the steps so far, so that the start is soon forgotten.
             self.step.averaging.fill_(1 / max(min(self.plan.average_over * self.plan.steps, step / 5), 1))
 
+    def _set_training_mode(self) -> None:
+        self.task.train()
+        if self._fix_norms_at is not None and self._taken >= self._fix_norms_at:
+            for norm in learning_norms(self.task):
+                norm.eval()
+
     def _report(self) -> None:
-        """The one place where the host waits for the device."""
-        sound, terms = self.step.steps_before_divergence.tolist(), list(self.task.space.terms)
-        if min(sound) < self._taken:
-            term = terms[sound.index(min(sound))]
-            raise Diverged(self.plan.steps_before + min(sound) + 1, term, "blew up", self.place.lr)
-        (then, started), now = self._reported, time.monotonic()
-        if steps := self._taken - then:
-            pace = steps / max(now - started, 1e-9)
+        """Report progress, or raise `Diverged`. This is the one place that waits for the device."""
+        good_steps, terms = self.step.steps_before_divergence.tolist(), list(self.task.space.terms)
+        if min(good_steps) < self._taken:
+            term = terms[good_steps.index(min(good_steps))]
+            raise Diverged(self.plan.steps_before + min(good_steps) + 1, term, "blew up", self.state.lr)
+        (reported_step, reported_at), now = self._last_report, time.monotonic()
+        if steps := self._taken - reported_step:
+            pace = steps / max(now - reported_at, 1e-9)
             progress = Progress(
                 step=self._now,
                 steps=self.plan.all_steps,
@@ -145,59 +151,65 @@ class Loop:
                 steps_per_second=pace,
                 eta_seconds=(self.plan.all_steps - self._now) / pace,
             )
-            self.host.report(progress)
+            self.callbacks.report(progress)
             self.step.totals.zero_()
-            self._reported = (self._taken, now)
+            self._last_report = (self._taken, now)
+
+    def _is_final_form(self) -> bool:
+        """Whether the network could be the job's model: ranges open, weights pruned and norms fixed."""
+        is_opening = self.step.sampler.opens and self.plan.openness(self._taken) < 1
+        is_pruning = self.step.pruner is not None and self._taken <= self.step.pruner.last_step
+        awaits_norms = self._fix_norms_at is not None and self._taken <= self._fix_norms_at
+        return not (is_opening or is_pruning or awaits_norms)
 
     def _validate(self) -> None:
-        # While part of a range is closed, or weights have yet to be zeroed, this is not yet the job's model.
-        is_opening = self.step.sampler.opens and self.plan.openness(self._taken) < 1
-        if is_opening or (self.step.pruner and self._taken <= self.step.pruner.last_step):
-            return
         with self._averaged():
             losses = self.validation.losses()
             loss = self.validation.overall(losses)
             if not math.isfinite(loss):
-                raise Diverged(self._now, self.validation.worst_term(losses), "is not finite", self.place.lr)
-            best = math.inf if self.place.best_loss is None else self.place.best_loss
+                raise Diverged(self._now, self.validation.worst_term(losses), "is not finite", self.state.lr)
+            best = math.inf if self.state.best_loss is None else self.state.best_loss
             margin = self.plan.early_stopping.min_delta if self.plan.early_stopping else 0
-            update: dict[str, object] = {"waited": 0 if loss < best - margin else self.place.waited + 1}
+            update: dict[str, object] = {"waited": 0 if loss < best - margin else self.state.waited + 1}
             if loss < best or not self.plan.keep_best:
                 update["best_loss"] = loss
-                for name, tensor in self.task.state_dict().items():
-                    self.best[name].copy_(tensor)
-        self.place = self.place.model_copy(update=update)
+                self.best.update()
+        self.state = self.state.model_copy(update=update)
         self.schedule.observe(loss)
         terms = dict(zip(self.task.space.terms, losses.mean(0).tolist(), strict=True))
-        self.host.report(Validated(step=self._now, loss=loss, losses=terms))
-        self.task.train()
+        self.callbacks.report(Validated(step=self._now, loss=loss, losses=terms))
+        self._set_training_mode()
 
-    def _is_stale(self) -> bool:
-        return self.plan.early_stopping is not None and self.place.waited >= self.plan.early_stopping.patience
+    def _is_out_of_patience(self) -> bool:
+        return self.plan.early_stopping is not None and self.state.waited >= self.plan.early_stopping.patience
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
-        """Inside, the task has the averaged parameters, though with the exact zeros of the current ones."""
-        current = [
-            (each.detach(), each.detach().clone()) for each in self.task.parameters() if self.step.averages
-        ]
-        for (parameter, _), average in zip(current, self.step.averages, strict=True):
-            torch.mul(average, parameter != 0, out=parameter)
+        """Give the task its averaged parameters inside the block. Those that are exactly zero stay zero."""
+        current = [parameter.clone() for parameter in self.step.averaged]
+        for parameter, average in zip(self.step.averaged, self.step.averages, strict=True):
+            parameter.copy_(torch.where(parameter == 0, parameter, average))
         try:
             yield
         finally:
-            for parameter, saved in current:
+            for parameter, saved in zip(self.step.averaged, current, strict=True):
                 parameter.copy_(saved)
 
     def _tensors(self) -> dict[str, Tensor]:
-        return self.step.tensors() | {f"best/{name}": tensor for name, tensor in self.best.items()}
+        return self.step.tensors() | {f"best/{name}": tensor for name, tensor in self.best.tensors.items()}
+
+    def _is_checkpoint_due(self) -> bool:
+        if self.plan.checkpoint_every:
+            return self._taken % self.plan.checkpoint_every == 0
+        return time.monotonic() > self._next_checkpoint
 
     def _save(self) -> None:
+        if not self.plan.saves_checkpoints:
+            return
         self._report()  # a run that has diverged must not be saved
         started = time.monotonic()
-        place = self.place.model_copy(update={"step": self._now, "schedule": self.schedule.state})
-        self.host.save_checkpoint(
-            self._now, Checkpoint(place, self._tensors() | random_state(self.task.device)).encode()
-        )
+        state = self.state.model_copy(update={"step": self._now, "schedule": self.schedule.state})
+        checkpoint = Checkpoint(state, self._tensors() | random_state(self.task.device))
+        self.callbacks.save_checkpoint(self._now, checkpoint.encode())
         took = time.monotonic() - started
         self._next_checkpoint = started + max(_CHECKPOINT_SECONDS, took / _CHECKPOINT_SHARE)

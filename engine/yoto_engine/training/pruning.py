@@ -14,7 +14,7 @@ _RAMP = 0.6
 
 
 class Pruner:
-    """Zeroes a network's smallest weights, and holds them there. Biases and norms are spared.
+    """Zeroes a network's smallest weights, and holds them there. Biases, norms and frozen ones are spared.
 
     A share is reached in rounds, fast and then slowly (Zhu and Gupta, 2017), since a network that loses nine
     weights in ten at once does not recover. A threshold is applied once, at the start.
@@ -22,9 +22,9 @@ class Pruner:
 
     def __init__(self, network: nn.Module, rule: Pruning, steps: int):
         self.rule = rule
-        self.total = sum(each.numel() for each in network.parameters())
-        named = network.named_parameters()
-        self.weights = {name: each.detach() for name, each in named if each.ndim > 1 and each.numel()}
+        trained = {name: each.detach() for name, each in network.named_parameters() if each.requires_grad}
+        self.total = sum(each.numel() for each in trained.values())
+        self.weights = {name: each for name, each in trained.items() if each.ndim > 1 and each.numel()}
         self.masks = {name: torch.ones_like(each) for name, each in self.weights.items()}
         #: The step before which the last round falls.
         self.last_step = 0 if rule.share is None else int(_RAMP * steps)
@@ -33,6 +33,7 @@ class Pruner:
         }
 
     def before(self, step: int) -> None:
+        """Zero more weights, if a round falls on this step."""
         if step in self._rounds:
             for name, keep in self._survivors(self._rounds[step]).items():
                 self.masks[name].mul_(keep)
@@ -41,6 +42,7 @@ class Pruner:
             self.hold()
 
     def hold(self) -> None:
+        """Zero the pruned weights again after an update."""
         torch._foreach_mul_(list(self.weights.values()), list(self.masks.values()))
 
     def _survivors(self, progress: float) -> dict[str, Tensor]:
@@ -54,7 +56,7 @@ class Pruner:
 
 
 def _importance(weight: Tensor) -> Tensor:
-    """Each weight's square as a share of its own and all larger ones in its tensor (Lee et al., 2021).
+    """Divide each weight's square by the sum of its own and all larger ones (Lee et al., 2021).
 
     That ranks a tensor by magnitude, yet makes tensors of any scale comparable, so no layer is wiped out.
     """

@@ -1,13 +1,11 @@
-"""The loss that steers a run, and what it says of the run."""
-
-from typing import Any
+"""The validation loss, which picks the best parameters and detects a run that went wrong."""
 
 import torch
 from torch import Tensor
 
 from yoto_engine.evaluation.scoring import score
 from yoto_engine.nn.weights import spread_points
-from yoto_engine.task.protocol import Batch, Task, count_rows
+from yoto_engine.task.trainable import Batched, Examples, Trainable, count_rows
 from yoto_spec.errors import InvalidInput
 
 _VALIDATION_POINTS = 5
@@ -19,7 +17,7 @@ _BLOW_UP = 1e4
 class Validation:
     """The loss over the whole range, at the same λ and with the same noise every time."""
 
-    def __init__(self, task: Task[Any, Any], examples: Batch, chunk: int):
+    def __init__(self, task: Trainable, examples: Examples | Batched, chunk: int):
         self.task = task
         self.examples = examples
         self.chunk = chunk
@@ -35,7 +33,7 @@ class Validation:
         self.ceiling = _BLOW_UP * max(float((self.untrained.abs() * self.factors).sum(1).max()), 1.0)
 
     def losses(self) -> Tensor:
-        """Unweighted, with one row per λ and one column per term."""
+        """Measure the unweighted losses, with one row per λ and one column per term."""
         return self._measure().where(self._defined, 0)
 
     def _measure(self) -> Tensor:
@@ -45,11 +43,12 @@ class Validation:
         return torch.tensor(rows, dtype=torch.float64)
 
     def overall(self, losses: Tensor) -> float:
-        """In effect the geometric mean over λ of the weighted loss, so that no end of the range owns it."""
+        """Average the weighted loss over λ geometrically, so that neither end of a range dominates."""
         weighted = (losses * self.factors).sum(1)
         return float((weighted / _NEAR_ZERO).asinh().mean().sinh() * _NEAR_ZERO)
 
     def has_learnt(self, loss: float) -> bool:
+        """Whether an overall loss is at least 1% below the untrained network's."""
         start = self.overall(self.untrained)
         return loss < start - 0.01 * abs(start)
 
@@ -59,5 +58,6 @@ class Validation:
         return loss > start + abs(start)
 
     def worst_term(self, losses: Tensor) -> str:
+        """Name the term whose weighted loss has grown most since the start."""
         growth = ((losses - self.untrained) * self.factors).sum(0).nan_to_num(torch.inf)
         return list(self.task.space.terms)[int(growth.argmax())]

@@ -59,7 +59,7 @@ Report = Started | Progress | Validated | Note | RateSearch
 
 
 class Interrupted(Exception):
-    """The run stopped because its host asked it to, after saving a checkpoint."""
+    """The run stopped because `should_stop` asked it to, after saving a checkpoint."""
 
 
 class TrainingCallbacks(Protocol):

@@ -8,7 +8,7 @@ from tests.support.bundles import CHURN, DEMAND, digits, job, shop
 from tests.support.runs import fit, supervised
 from yoto_engine.jobs.train import prepare
 from yoto_engine.optim import build
-from yoto_engine.task.protocol import Defaults, count_rows
+from yoto_engine.task.trainable import Defaults, count_rows
 from yoto_engine.training.balancing import Balancer
 from yoto_engine.training.callbacks import NullCallbacks
 from yoto_engine.training.plan import TrainingPlan
@@ -23,7 +23,7 @@ from yoto_spec.job.spec import JobSpec, Pruning
 SMALL = DEMAND | {"hidden": [16]}
 SIZED = SMALL | {"objectives": DEMAND["objectives"] | {"size": {"kind": "size"}, "l2": {"kind": "l2"}}}
 VAE = {"kind": "vae", "width": 4, "latent": 4}
-RULES = ["sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "ftrl", "newton_cg"]
+RULES = ["sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "muon", "ftrl", "newton_cg"]
 SCHEDULES = [
     {"kind": "constant", "warmup": 0.5, "unit": "epochs"},
     {"kind": "piecewise", "boundaries": [10, 25], "factors": [1, 0.5, 0.1]},
@@ -198,7 +198,7 @@ def test_a_step_never_reads_a_value_back_from_the_device(table, config):
     task, parts = prepare(spec, table(), {}, Limits())
     batch = task.examples(parts.training[:600])
     plan = TrainingPlan.of(spec, task.defaults(600), count_rows(batch))
-    step = TrainStep(task, plan, 0.01, batch, 1e9, Pruner(task, Pruning(share=0.5), 10), capturable=True)
+    step = TrainStep(task, plan, 0.01, [batch], 1e9, Pruner(task, Pruning(share=0.5), 10), capturable=True)
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
         step()
         with pytest.raises(RuntimeError, match="_local_scalar_dense"):
