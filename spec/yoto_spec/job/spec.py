@@ -109,6 +109,8 @@ class JobSpec(Training):
     split: Split = Field(default_factory=Split)
     #: What to start from: a version, such as `income@3`, or the id of uploaded parameters.
     init_from: str | None = None
+    #: Among waiting jobs, a higher priority starts first. A running job is never interrupted.
+    priority: int = Field(default=0, ge=-1000, le=1000, exclude_if=lambda priority: priority == 0)
 
     @property
     def datasets(self) -> dict[str, str]:
