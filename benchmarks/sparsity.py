@@ -11,7 +11,7 @@ from tests.support.bundles import read, table_of, train
 from tests.support.fashion import fashion_arrays
 from tests.support.runs import fit, supervised
 from yoto_engine.dataset.table import Table
-from yoto_engine.jobs.evaluate import descend
+from yoto_engine.jobs.tune import descend
 
 ROUTES: dict[str, dict[str, Any]] = {
     "dense": {},

@@ -6,7 +6,8 @@ from tests.support.runs import supervised
 from yoto_engine.evaluation.front import measure_front
 from yoto_engine.export.bundle import restore
 from yoto_engine.inference.predictor import Predictor
-from yoto_engine.jobs.evaluate import evaluate, tune
+from yoto_engine.jobs.evaluate import evaluate
+from yoto_engine.jobs.tune import tune
 from yoto_engine.jobs.validate import split_job
 from yoto_engine.jobs.warm_start.origins import Ancestor
 from yoto_engine.task.protocol import Task
