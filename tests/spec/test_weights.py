@@ -77,3 +77,22 @@ def test_one_task_at_a_time_accepts_only_what_was_trained():
     for mixed in ({"a": 0.5, "b": 0.5}, {"a": 1, "b": 1}, {"a": 0}):
         with pytest.raises(InvalidInput, match="one task at a time"):
             space.resolve(mixed)
+
+
+def test_weights_that_differ_by_a_common_factor_are_the_same_choice():
+    space = WeightSpace(terms={"missed": Term(weight=Range(low=0.25, high=8)), "alarm": Term()})
+    assert space.resolve({"missed": 500, "alarm": 100}) == {"missed": 5, "alarm": 1}
+    per_row = space.resolve({"missed": [500, 2, 0.1], "alarm": [100, 1, 0.2]}, rows=3)
+    assert per_row == {"missed": [5, 2, 0.5], "alarm": [1, 1, 1]}
+    with pytest.raises(InvalidInput, match=r"missed is 50, outside .* multiplied by 0\.01"):
+        space.resolve({"missed": 5000, "alarm": 100})
+    for no_ratio in ({"alarm": 100}, {"missed": 500}, {"missed": 5, "alarm": 0}, {"missed": -5, "alarm": -1}):
+        with pytest.raises(InvalidInput):
+            space.resolve(no_ratio)
+
+
+def test_with_every_weight_ranged_the_nearest_factor_that_fits_is_used():
+    space = WeightSpace(terms=dict.fromkeys("ab", Term(weight=Range(low=1, high=10))))
+    assert space.resolve({"a": 500, "b": 100}) == {"a": 10, "b": 2}
+    with pytest.raises(InvalidInput, match="outside the trained range"):
+        space.resolve({"a": 5000, "b": 100})

@@ -1,7 +1,8 @@
 """Loss weights (λ): the ranges that a model is trained over, and the values that a request may ask for."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -152,35 +153,83 @@ class WeightSpace(Record):
         return {name: 1.0 if term.level else weights[name] for name, term in self.terms.items()}
 
     def resolve(self, given: Given, rows: int = 1, defaults: Mapping[str, float] | None = None) -> Resolved:
-        """Check a request's weights, and give every term's in the terms' order. Nothing is ever clamped."""
+        """Check a request's weights, and give every term's in the terms' order. Nothing is ever clamped.
+
+        Weights that differ from a trained λ only by a common factor resolve to that λ.
+        """
         resolved: Resolved = {**self.middle, **(defaults or {})}
         chooses_task = self.sampling == "one_hot" and not self.ranges.keys().isdisjoint(given)
         if chooses_task:
             resolved.update(dict.fromkeys(self.ranges, 0.0))
+        try:
+            resolved |= self._read(given, rows, self._checked)
+        except InvalidInput:
+            if not self._can_rescale(given):
+                raise
+            resolved |= self._rescaled(self._read(given, rows, _number), rows)
+        if chooses_task:
+            self._check_one_hot(resolved, rows)
+        return resolved
+
+    def _read(self, given: Given, rows: int, read: Callable[[str, object], float]) -> Resolved:
+        found: Resolved = {}
         for name, value in given.items():
             if name not in self.terms:
                 raise InvalidInput(
                     f"weights.{name[:64]}: the model has no such term; {suggest(name, self.terms)}"
                 )
             if isinstance(value, float | int) or not hasattr(value, "__len__"):
-                resolved[name] = self._checked(name, value)
+                found[name] = read(name, value)
             elif len(value) == rows and not isinstance(value, str | bytes | Mapping):
-                resolved[name] = [self._checked(name, each) for each in value]
+                found[name] = [read(name, each) for each in value]
             else:
                 raise InvalidInput(
                     f"weights.{name} is {quote(value)}; give one number, or a list of one per row ({rows})"
                 )
-        if chooses_task:
-            self._check_one_hot(resolved, rows)
-        return resolved
+        return found
+
+    @cached_property
+    def _scalable(self) -> list[str]:
+        """The terms that a common factor multiplies. A level is none, and then it fixes the others' scale."""
+        if self.sampling == "one_hot" or any(term.level for term in self.terms.values()):
+            return []
+        return [name for name, term in self.terms.items() if term.weight != 0]
+
+    def _can_rescale(self, given: Given) -> bool:
+        """Whether a request states a ratio in full: it has every fixed weight or, if none is fixed, all."""
+        needed = [name for name in self._scalable if name not in self.ranges] or self._scalable
+        return len(given.keys() & self._scalable) >= 2 and all(name in given for name in needed)
+
+    def _rescaled(self, given: Resolved, rows: int) -> Resolved:
+        if not any(isinstance(value, list) for value in given.values()):
+            return {**self._rescaled_row(next(_by_row(given, 1)))}
+        each_row = [self._rescaled_row(row) for row in _by_row(given, rows)]
+        return {name: [row[name] for row in each_row] for name in given}
+
+    def _rescaled_row(self, row: dict[str, float]) -> dict[str, float]:
+        with suppress(InvalidInput):
+            return {name: self._checked(name, weight) for name, weight in row.items()}
+        positive = {name: row[name] for name in self._scalable if 0 < row.get(name, 0) < math.inf}
+        if fixed := [name for name in positive if name not in self.ranges]:
+            factor = self.middle[fixed[0]] / row[fixed[0]]
+        else:  # the factor nearest to 1 that brings every weight into its range
+            least = max((self.ranges[name].low / weight for name, weight in positive.items()), default=1)
+            most = min((self.ranges[name].high / weight for name, weight in positive.items()), default=1)
+            factor = min(max(least, 1), most)
+        try:
+            return {name: self._checked(name, weight * factor) for name, weight in row.items()}
+        except InvalidInput as error:
+            if factor == 1:
+                raise
+            raise InvalidInput(
+                f"{error} (only ratios matter, so all were multiplied by {factor:g})"
+            ) from None
 
     def _checked(self, name: str, value: object) -> float:
         low, high = self._bounds[name]
         if type(value) is float and low <= value <= high:
             return value
-        if isinstance(value, bool) or not hasattr(value, "__float__") or hasattr(value, "__len__"):
-            raise InvalidInput(f"weights.{name} is {quote(value)}; give a number")
-        number = float(value) if not isinstance(value, int) or abs(value) < 1e300 else math.inf
+        number = _number(name, value)
         if low <= number <= high:
             return number
         trained = self.terms[name].weight
@@ -201,6 +250,17 @@ class WeightSpace(Record):
             raise InvalidInput(
                 f"weights: this model does one task at a time; set one of {', '.join(self.ranges)} to 1"
             )
+
+
+def _number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not hasattr(value, "__float__") or hasattr(value, "__len__"):
+        raise InvalidInput(f"weights.{name} is {quote(value)}; give a number")
+    return math.inf if isinstance(value, int) and abs(value) > 1e300 else float(value)
+
+
+def _by_row(weights: Resolved, rows: int) -> Iterator[dict[str, float]]:
+    for row in range(rows):
+        yield {name: value[row] if isinstance(value, list) else value for name, value in weights.items()}
 
 
 def _one_hot_weights(terms: Mapping[str, Term], weights: Mapping[str, Weight]) -> dict[str, Weight]:
