@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from yoto_spec.errors import InvalidInput
 from yoto_spec.model.fronts import Front, Measurement, Point, bounds
-from yoto_spec.model.goals import Goal, resolve
+from yoto_spec.model.goals import Goal, front_named, resolve
 
 
 def front_of(*points, error=0.01):
@@ -83,3 +83,72 @@ def test_the_closest_goal_that_a_refusal_offers_is_accepted(points):
 def test_a_share_has_wilsons_interval():
     assert bounds(1.0, 0, 8, 1.96) == pytest.approx((0.6756, 1), abs=1e-4)
     assert bounds(0.5, 0.05, 100, 1.96) == pytest.approx((0.4038, 0.5962), abs=1e-4)
+
+
+def line(metrics, points=21, error=0.01, **fields):
+    """A front over `w` from 0 to 1, whose metrics are the functions in `metrics`."""
+
+    def point(w):
+        measured = {
+            name: Measurement(value=f(w), interval=(f(w), f(w)), standard_error=error)
+            for name, f in metrics.items()
+        }
+        return Point(weights={"w": w}, losses={}, loss_errors={}, metrics=measured)
+
+    return Front(rows=1000, points=[point(n / (points - 1)) for n in range(points)], **fields)
+
+
+TRADE = {"recall": lambda w: 0.9 * w, "precision": lambda w: 1 - w / 2}
+
+
+def recall_of(least, **limit):
+    return Goal(maximize="precision", subject_to={"recall": {"min": least, **limit}})
+
+
+def test_the_answer_lies_between_points_and_their_number_does_not_widen_its_bound():
+    for points in (21, 201):
+        found = resolve(recall_of(0.6), line(TRADE, points))
+        assert found.weights["w"] == pytest.approx((0.6 + 1.6449 * 0.01) / 0.9, abs=1e-4)
+        assert found.metrics["precision"].value == pytest.approx(1 - found.weights["w"] / 2)
+
+
+def test_a_lucky_point_beyond_one_that_fails_needs_the_margin_for_all_points():
+    def lucky(recall):
+        return line(TRADE | {"recall": lambda w: recall if w == 0.2 else 0.9 * w})
+
+    assert resolve(recall_of(0.6), lucky(0.62)).weights["w"] > 0.6
+    assert resolve(recall_of(0.6), lucky(0.63)).weights["w"] == 0.2
+
+
+@pytest.mark.parametrize(
+    ("front", "limits", "message"),
+    [
+        (line(TRADE), {"recall": {"min": 0.95}}, "a range of w beyond 1$"),
+        (line(TRADE | {"recall": lambda w: min(w, 0.7)}), {"recall": {"min": 0.95}}, "no longer improve"),
+        (line(TRADE, shifted=["price"]), {"recall": {"min": 0.95}}, "unlike the training rows in 'price'"),
+        (line(TRADE), {"recall": {"min": 0.8}, "precision": {"min": 0.9}}, "no λ meets them all at once"),
+        (line(TRADE), {"recall": {"min": 0.89}}, "rows are too few"),
+        (line(TRADE), {"recall": {"min": 0.5, "each": "region"}}, "evaluate the version by that column"),
+    ],
+)
+def test_a_refusal_names_its_true_cause(front, limits, message):
+    with pytest.raises(InvalidInput, match=message):
+        resolve(Goal(maximize="precision", subject_to=limits), front)
+
+
+def test_a_limit_in_each_segment_is_set_by_the_worst_one():
+    fronts = {
+        "": line(TRADE, by="Region", unmeasured=["isle"]),
+        "north": line(TRADE | {"recall": lambda w: w}),
+        "south": line(TRADE | {"recall": lambda w: 0.7 * w}),
+    }
+    found = resolve(recall_of(0.6, each="region"), front_named("june", lambda _: fronts))
+    assert found.weights["w"] == pytest.approx((0.6 + 1.6449 * 0.01) / 0.7, abs=1e-4)
+    assert set(found.metrics) == {"recall", "precision", "recall[Region:north]", "recall[Region:south]"}
+    assert "'isle'" in found.notes[0]
+
+
+@pytest.mark.parametrize(("prevalence", "rate", "noted"), [(0.3, 0.97, 1), (0.3, 0.4, 0), (0.01, 0.02, 0)])
+def test_an_answer_that_treats_nearly_all_rows_alike_says_so(prevalence, rate, noted):
+    front = line(TRADE | {"y.positive_rate": lambda _: rate, "y.mean_probability": lambda _: prevalence})
+    assert len(resolve(recall_of(0.5), front).notes) == noted

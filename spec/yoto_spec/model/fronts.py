@@ -6,6 +6,8 @@ from yoto_spec.schema import Record
 
 #: The coverage of the intervals that a front shows.
 INTERVAL = 0.95
+#: The metric that compares a model with a constant prediction. It is `<column>.skill` for each target.
+SKILL = "skill"
 
 
 class Measurement(Record):
@@ -21,7 +23,7 @@ class Measurement(Record):
 
 
 def bounds(value: float, standard_error: float, trials: float | None, z: float) -> tuple[float, float]:
-    """A normal interval or, for a share, Wilson's, which stays honest when 8 rows out of 8 were right."""
+    """A normal interval, or Wilson's for a share, which does not take 8 hits out of 8 for certainty."""
     if trials is None:
         return value - z * standard_error, value + z * standard_error
     centre = (value * trials + z * z / 2) / (trials + z * z)
@@ -47,7 +49,30 @@ class Front(Record):
     hypervolume: float | None = None
     #: No loss or metric moves by more than its noise: the terms do not conflict.
     single_point: bool = False
-    #: For each loss and metric, how many independent chances the points give noise to flatter it.
+    #: For each loss and metric, the effective number of independent tests among the points. Neighbouring
+    #: points err together, so it is well below their number.
     chances: dict[str, float] = {}
     #: The metrics and losses that lie between 0 and 1.
     shares: list[str] = []
+    #: The figures came with a pushed model, and were not measured here.
+    supplied: bool = False
+    #: The columns whose values in these rows are distributed unlike those in training.
+    shifted: list[str] = []
+    #: The column by whose values the same rows were measured again, in an evaluation.
+    by: str | None = None
+    #: The values of `by` that had too few rows for a front of their own.
+    unmeasured: list[str] = []
+
+    def skill(self) -> dict[str, Measurement]:
+        """For each target, its skill at the λ where that is highest. Empty for a task without targets."""
+        best: dict[str, Measurement] = {}
+        for point in self.points:
+            for name, measured in point.metrics.items():
+                target, _, metric = name.rpartition(".")
+                if target and metric == SKILL and (target not in best or measured.value > best[target].value):
+                    best[target] = measured
+        return best
+
+    def no_better_than_constant(self) -> list[str]:
+        """The targets for which these rows do not show the model to beat a constant prediction."""
+        return [target for target, skill in self.skill().items() if skill.interval[0] <= 0]
