@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Where a machine without a GPU gets torch's CPU build. Empty leaves torch to pip's own settings.
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+PIP := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt
 PROTOC := $(BIN)/python -m grpc_tools.protoc
 OIP := service/yoto_service/oip
 FRESH := .venv/generated
 
-.PHONY: demo setup test soak bench lint format protos check-protos constraints
+.PHONY: demo setup test test-packaging soak bench lint format protos check-protos constraints
 
 # Writes the stubs under the folder $(1).
 define generate
@@ -21,6 +23,9 @@ setup: .venv/.tools  ## build .venv, with the test tools
 
 test: .venv/.tools  ## in two processes; a file's tests stay together, because they share servers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-packaging: .venv/.tools  ## real installs, and the images; as root, with buildah and mmdebstrap
+	$(BIN)/pytest -m packaging --numprocesses 2 --dist loadfile
 
 soak: .venv/.tools  ## the long fault and fuzz tests
 	$(BIN)/pytest -m soak -s
@@ -62,10 +67,18 @@ constraints:  ## pin what pyproject.toml needs, at the versions that .venv holds
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/.product: pyproject.toml constraints.txt | $(BIN)/pip
+# PyPI's torch is the CUDA build, which brings 3 GB of libraries that only a GPU can use.
+.venv/.torch: | $(BIN)/pip
+	@if [ -n "$(TORCH_INDEX)" ] && ! nvidia-smi --list-gpus >/dev/null 2>&1; then \
+		$(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) torch \
+		|| echo "The CPU build of torch is not to be had, so the larger one from PyPI is installed."; \
+	fi
+	touch $@
+
+.venv/.product: pyproject.toml constraints.txt | .venv/.torch
 	$(PIP) --editable .
 	touch $@
 
-.venv/.tools: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.tools: pyproject.toml constraints.txt | .venv/.torch
 	$(PIP) --editable '.[dev]'
 	touch .venv/.product $@

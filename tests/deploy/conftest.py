@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.stack import environment
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -35,6 +37,18 @@ def source(tmp_path_factory):
         else:
             shutil.copy(ROOT / name, folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def repository(source, tmp_path_factory):
+    """The source as a git repository, with whatever has not been committed in the checkout."""
+    repository = shutil.copytree(source, tmp_path_factory.mktemp("git") / "repository")
+    shutil.copy(ROOT / ".gitignore", repository)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
+    variables = {name: value for name, value in environment().items() if not name.startswith("GIT_")}
+    for command in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--no-verify", "--message", "All"]):
+        subprocess.run([*git, *command], cwd=repository, env=variables, check=True)
+    return repository
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """The product as it is installed outside the checkout."""
 
 import ast
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +9,8 @@ import sys
 import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
+
+import pytest
 
 from tests.support.stack import environment
 
@@ -46,14 +49,7 @@ def imported_by(*folders):
     return names(providers.get(top, [top])[0] for top in tops)
 
 
-def test_the_wheel_and_a_git_url_install_every_file(source, from_wheel, install, tmp_path):
-    repository = shutil.copytree(source, tmp_path / "repository")
-    shutil.copy(ROOT / ".gitignore", repository)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
-    variables = {name: value for name, value in environment().items() if not name.startswith("GIT_")}
-    for command in (["init"], ["add", "."], ["commit", "--no-verify", "--message", "All"]):
-        subprocess.run([*git, *command], cwd=repository, env=variables, check=True)
-
+def test_the_wheel_and_a_git_url_install_every_file(source, repository, from_wheel, install):
     expected = contents(*(source / package for package in PACKAGES))
     assert Path("yoto_service/web/static/index.html") in expected
     for installed in (from_wheel, install(f"git+{repository.as_uri()}")):
@@ -77,3 +73,34 @@ def test_what_is_imported_is_listed_and_what_is_listed_is_used_and_pinned():
     assert imported_by(*PACKAGES) | LOADED_BY_OTHERS == product
     assert imported_by("tests") <= product | tools
     assert product | tools <= names((ROOT / "constraints.txt").read_text().split())
+
+
+def test_the_client_and_the_inference_image_need_only_what_the_product_does():
+    client = tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]
+    product = PYPROJECT["project"]
+    assert set(client["dependencies"]) <= set(product["dependencies"])
+    assert client["version"] == product["version"]
+    inference = re.findall(r"^\w.*", (ROOT / "deploy/inference-requirements.txt").read_text(), re.MULTILINE)
+    assert names(inference) <= names(product["dependencies"])
+
+
+@pytest.mark.parametrize(("gpu", "asked"), [(False, True), (True, False)])
+def test_make_asks_for_the_cpu_build_of_torch_only_without_a_gpu(tmp_path, gpu, asked):
+    """pip is a script that records its arguments, and finds nothing at the index."""
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    programs = tmp_path / ".venv/bin"
+    programs.mkdir(parents=True)
+    scripts = {
+        "pip": 'echo "$@" >> calls; case "$*" in *--index-url*) exit 1;; esac',
+        "nvidia-smi": "true" if gpu else "false",
+    }
+    for name, script in scripts.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o755)
+    variables = environment(PATH=f"{programs}:{os.environ['PATH']}", MAKEFLAGS="")
+    subprocess.run(["make", "setup", "TORCH_INDEX=cpu-index"], cwd=tmp_path, env=variables, check=True)
+    calls = (tmp_path / "calls").read_text().splitlines()
+    assert calls[0].endswith("--index-url cpu-index torch") == asked
+    assert calls[-1].endswith("--editable .[dev]")
+    assert "--quiet" not in calls[-1]
