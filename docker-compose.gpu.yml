@@ -3,7 +3,9 @@
 # The worker and inference share GPU 0. For each further GPU, add a worker with its own `device_ids`.
 x-cuda: &cuda
   build:
-    args: {FLAVOR: cuda}
+    args:
+      FLAVOR: cuda
+      TORCH_INDEX: ${TORCH_INDEX:-}
   deploy:
     resources:
       reservations:

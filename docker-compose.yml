@@ -4,7 +4,13 @@ name: yoto
 
 x-yoto: &yoto
   # No `image`: services that build in parallel under one name collide. They share their layers anyway.
-  build: .
+  build:
+    context: .
+    # YOTO_TASK is the folder of your own task's package. Without it, this context is not used.
+    additional_contexts:
+      task: ${YOTO_TASK:-deploy}
+    args:
+      INSTALL_TASK: ${YOTO_TASK:+yes}
   init: true
   restart: unless-stopped
   # Longer than a checkpoint, or than the calls in progress, should take.

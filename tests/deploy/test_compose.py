@@ -1,27 +1,21 @@
-"""The compose files, as far as they can be tried without a Docker engine."""
+"""The compose files, and their services as plain processes."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
-import yaml
 
 from tests.support.bundles import DEMAND, SHOP_INPUTS, shop_columns, write_csv
-from tests.support.serving import free_ports
+from tests.support.compose import Services
 from tests.support.stack import environment
-from tests.support.waiting import wait_for
 from yoto_client import Client, InferenceClient
 from yoto_spec.errors import Forbidden, Unauthenticated
-from yoto_store.jobs import local_redis
 
 ROOT = Path(__file__).parents[2]
-PORTS = ("6379", "8000", "8001", "50051")
 
 needs_compose = pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not on PATH")
 
@@ -52,70 +46,22 @@ def test_the_gpu_override_reaches_inference_and_gives_only_workers_the_compile_c
     ]
     assert services["inference"]["environment"]["YOTO_DEVICE"] == "cuda"
     for name in ("worker", "inference"):
-        assert services[name]["build"]["args"] == {"FLAVOR": "cuda"}
+        assert services[name]["build"]["args"]["FLAVOR"] == "cuda"
         assert "nvidia" in json.dumps(services[name]["deploy"])
 
 
-class Services:
-    """Each service's own command, environment and health check, moved to loopback, free ports and folders."""
-
-    def __init__(self, folder, installed):
-        self.all = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-        self.folder = folder
-        self.ports = dict(zip(PORTS, map(str, free_ports(len(PORTS))), strict=True))
-        self.api, self.inference = (f"http://127.0.0.1:{self.ports[usual]}" for usual in ("8000", "8001"))
-        self.grpc = f"127.0.0.1:{self.ports['50051']}"
-        self._path = os.pathsep.join(
-            map(str, [installed.bin, local_redis.server().parent, os.environ["PATH"]])
-        )
-        if not shutil.which("valkey-server", path=self._path):
-            pytest.skip("the Redis here is not Valkey, which the compose file runs")
-
-    def start(self, name, command=None):
-        service = self.all[name]
-        places = {"0.0.0.0": "127.0.0.1", "//redis": "//127.0.0.1", **self.ports}
-        for volume, mount, *_ in (each.split(":") for each in service["volumes"]):
-            (self.folder / volume).mkdir(parents=True, exist_ok=True)
-            places[mount] = str(self.folder / volume)
-
-        def here(text):
-            moved = re.sub("|".join(map(re.escape, places)), lambda found: places[found[0]], text)
-            assert not moved.startswith("/") or moved.startswith(str(self.folder)), f"{text} is on no volume"
-            return moved
-
-        variables = {key: here(value) for key, value in service.get("environment", {}).items() if value}
-        confined = ["--bind", "127.0.0.1"] if name == "redis" and command is None else []
-        arguments = [*map(here, command or service["command"]), *confined]
-        with (self.folder / f"{'probes' if command else name}.log").open("a") as log:
-            return subprocess.Popen(
-                arguments, env=environment(PATH=self._path, **variables), cwd=self.folder, stderr=log
-            )
-
-    def is_healthy(self, name):
-        return self.start(name, self.all[name]["healthcheck"]["test"][1:]).wait() == 0
-
-    @contextmanager
-    def running(self, *names):
-        processes = []
-        with ExitStack() as stack:
-            for name in names:
-                processes.append(process := self.start(name))
-                stack.callback(process.wait, 60)
-                stack.callback(process.terminate)
-            for name in names:
-                wait_for(lambda name=name: self.is_healthy(name))
-            yield
-        assert [process.returncode for process in processes] == [0] * len(names)
-
-    def token(self, scope):
-        return (self.folder / "secrets" / scope).read_text()
-
-    def log(self, name):
-        return [json.loads(line) for line in (self.folder / f"{name}.log").read_text().splitlines()]
+@needs_compose
+@pytest.mark.parametrize("overrides", [[], ["gpu"], ["prometheus"]])
+def test_your_own_task_is_built_in_whichever_files_are_named(overrides):
+    plain, own = configured(*overrides), configured(*overrides, YOTO_TASK="examples/restoration")
+    for name in ("api", "worker", "inference"):
+        assert not plain[name]["build"]["args"]["INSTALL_TASK"]
+        assert own[name]["build"]["args"]["INSTALL_TASK"]
+        assert own[name]["build"]["additional_contexts"] == {"task": str(ROOT / "examples/restoration")}
 
 
 def test_the_services_run_a_whole_job_and_their_volumes_restore_elsewhere(tmp_path, from_wheel):
-    services = Services(tmp_path / "first", from_wheel)
+    services = Services(tmp_path / "first", from_wheel.bin)
     assert services.start("tokens").wait() == 0
     manage, predict = services.token("manage"), services.token("predict")
     assert services.start("tokens").wait() == 0
@@ -152,7 +98,7 @@ def test_the_services_run_a_whole_job_and_their_volumes_restore_elsewhere(tmp_pa
     (submission,) = (line for line in services.log("api") if line["event"] == "job submitted")
     assert (submission["job"], "request_id" in submission) == (job.id, True)
 
-    restored = Services(shutil.copytree(services.folder, tmp_path / "restored"), from_wheel)
+    restored = Services(shutil.copytree(services.folder, tmp_path / "restored"), from_wheel.bin)
     shutil.rmtree(services.folder)
     with restored.running("redis", "api"), Client(restored.api, token=manage) as client:
         assert list(client.jobs()) == [job]
