@@ -59,6 +59,11 @@ COPY --from=task / /task
 RUN if [ -n "$INSTALL_TASK" ]; then pip install --constraint constraints.txt /task; fi
 # It downloads a Redis for `yoto up`, and containers have a Redis of their own.
 RUN pip uninstall --yes py-rattler
+# Pushed models run on ONNX Runtime, whose GPU build uses the CUDA libraries that came with torch.
+RUN if [ "$FLAVOR" = cuda ]; then \
+      pip uninstall --yes onnxruntime \
+      && pip install "onnxruntime-gpu==$(sed --quiet 's/^onnxruntime==//p' constraints.txt)"; \
+    fi
 
 FROM base
 ARG FLAVOR=cpu

@@ -46,7 +46,11 @@ def repository(source, tmp_path_factory):
     shutil.copy(ROOT / ".gitignore", repository)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
     variables = {name: value for name, value in environment().items() if not name.startswith("GIT_")}
-    for command in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--no-verify", "--message", "All"]):
+    for command in (
+        ["init", "--quiet"],
+        ["add", "."],
+        ["commit", "--quiet", "--no-verify", "--message", "All"],
+    ):
         subprocess.run([*git, *command], cwd=repository, env=variables, check=True)
     return repository
 

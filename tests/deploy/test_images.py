@@ -104,7 +104,7 @@ class Containers(Services):
         """The signal goes to the container's own command, since buildah would kill it."""
         if process.poll() is None:
             ours = psutil.Process(process.pid)
-            inside = (each for each in ours.children(recursive=True) if each.uids().real == USER)
+            inside = (each for each in ours.children(recursive=True) if each.name() == "yoto")
             next(inside, ours).terminate()
 
 
