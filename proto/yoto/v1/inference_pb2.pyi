@@ -185,22 +185,30 @@ class Limit(_message.Message):
 
     MIN_FIELD_NUMBER: _builtins.int
     MAX_FIELD_NUMBER: _builtins.int
+    EACH_FIELD_NUMBER: _builtins.int
     min: _builtins.float
     max: _builtins.float
+    each: _builtins.str
+    """A column, in each of whose segments the limit must hold."""
     def __init__(
         self,
         *,
         min: _builtins.float | None = ...,
         max: _builtins.float | None = ...,
+        each: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max", b"_max", "_min", b"_min", "max", b"max", "min", b"min"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_each", b"_each", "_max", b"_max", "_min", b"_min", "each", b"each", "max", b"max", "min", b"min"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max", b"_max", "_min", b"_min", "max", b"max", "min", b"min"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_each", b"_each", "_max", b"_max", "_min", b"_min", "each", b"each", "max", b"max", "min", b"min"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__each: _TypeAlias = _typing.Literal["each"]  # noqa: Y015
+    _WhichOneofArgType__each: _TypeAlias = _typing.Literal["_each", b"_each"]  # noqa: Y015
     _WhichOneofReturnType__max: _TypeAlias = _typing.Literal["max"]  # noqa: Y015
     _WhichOneofArgType__max: _TypeAlias = _typing.Literal["_max", b"_max"]  # noqa: Y015
     _WhichOneofReturnType__min: _TypeAlias = _typing.Literal["min"]  # noqa: Y015
     _WhichOneofArgType__min: _TypeAlias = _typing.Literal["_min", b"_min"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__each) -> _WhichOneofReturnType__each | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max) -> _WhichOneofReturnType__max | None: ...
     @_typing.overload
@@ -1101,6 +1109,7 @@ class ResolveResponse(_message.Message):
     WEIGHTS_FIELD_NUMBER: _builtins.int
     METRICS_FIELD_NUMBER: _builtins.int
     LOSSES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.int
     @_builtins.property
@@ -1109,6 +1118,10 @@ class ResolveResponse(_message.Message):
     def metrics(self) -> _containers.MessageMap[_builtins.str, Global___Measurement]: ...
     @_builtins.property
     def losses(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Warnings about these weights, for a person to read."""
+
     def __init__(
         self,
         *,
@@ -1117,10 +1130,11 @@ class ResolveResponse(_message.Message):
         weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         metrics: _abc.Mapping[_builtins.str, Global___Measurement] | None = ...,
         losses: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["losses", b"losses", "metrics", b"metrics", "model", b"model", "version", b"version", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["losses", b"losses", "metrics", b"metrics", "model", b"model", "notes", b"notes", "version", b"version", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1372,6 +1386,7 @@ class GetModelResponse(_message.Message):
     NOTES_FIELD_NUMBER: _builtins.int
     PACKAGE_FIELD_NUMBER: _builtins.int
     PUSHED_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.int
     job: _builtins.str
@@ -1399,6 +1414,10 @@ class GetModelResponse(_message.Message):
     def size(self) -> Global___Size: ...
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def findings(self) -> _struct_pb2.Struct:
+        """How it compares with a constant, how much each input matters, and concerns about its data."""
+
     def __init__(
         self,
         *,
@@ -1417,10 +1436,11 @@ class GetModelResponse(_message.Message):
         notes: _abc.Iterable[_builtins.str] | None = ...,
         package: _builtins.str = ...,
         pushed: _builtins.bool = ...,
+        findings: _struct_pb2.Struct | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "job", b"job", "size", b"size", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "findings", b"findings", "job", b"job", "size", b"size", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "default_operation", b"default_operation", "job", b"job", "metrics", b"metrics", "model", b"model", "notes", b"notes", "operations", b"operations", "package", b"package", "pushed", b"pushed", "runtime", b"runtime", "sampling", b"sampling", "size", b"size", "spec", b"spec", "task", b"task", "terms", b"terms", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "default_operation", b"default_operation", "findings", b"findings", "job", b"job", "metrics", b"metrics", "model", b"model", "notes", b"notes", "operations", b"operations", "package", b"package", "pushed", b"pushed", "runtime", b"runtime", "sampling", b"sampling", "size", b"size", "spec", b"spec", "task", b"task", "terms", b"terms", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
     _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015
