@@ -90,6 +90,8 @@ class Training(Spec):
     recipe: Literal["full", "paper"] = "full"
     device: Device = "auto"
     seed: int = Field(default=0, ge=0, lt=2**32)
+    #: Set by training: the edition of the default split, ranges and network. A stored job without one has 1.
+    edition: Literal[1, 2] | None = Field(default=None, exclude_if=lambda edition: edition is None)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
