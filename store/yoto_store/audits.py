@@ -1,4 +1,4 @@
-"""A version's audits. They are kept in its folder, so they outlast their jobs and Redis, and go when it does.
+"""A version's audits. They are kept in its folder, so they outlast their jobs and are deleted with it.
 
 audits/<id>.json        an audit: its λ, and the job for each
 fixed/<job>.json        the front that such a job measured
@@ -34,7 +34,7 @@ class _Result(Stored):
 
 
 class Audits:
-    """Those of one version."""
+    """Starts and reads the audits of one version."""
 
     def __init__(self, files: Files, models: ModelStore, ref: str) -> None:
         self._files = files
@@ -54,7 +54,7 @@ class Audits:
             for job_id, weights in done:
                 if weights == spec.weights:
                     return job_id
-            # The key makes audits that have a λ in common share its job, and a repeated call add none.
+            # With this idempotency key, audits share the job for a λ, and a repeated call adds no job.
             key = f"{self._folder}/{spec.model_dump_json()}"
             job = jobs.submit(spec, key, needs=[ref, *check(spec)], audits=ref)
             return (jobs.resume(job.id) if job.status in ("failed", "cancelled") else job).id
@@ -69,13 +69,14 @@ class Audits:
         return self.get(audit, jobs)
 
     def keep(self, job: str, front: Front) -> None:
+        """Store the front that a fixed-λ job measured."""
         self._files.put(f"{self._folder}/fixed/{job}.json", _Result(front=front).model_dump_json().encode())
 
     def ids(self) -> list[str]:
         return [PurePosixPath(key).stem for key in self._files.keys(f"{self._folder}/audits")]
 
     def get(self, audit: str, jobs: JobStore) -> Audit:
-        """Redis is asked only about jobs that have no result."""
+        """An audit with its progress. Redis is asked only about jobs that have no result."""
         if (record := self._record(check_name(audit, "audit"))) is None:
             raise NotFound(
                 f"model {self.model}@{self.version} has no audit {quote(audit)}; {suggest(audit, self.ids())}"

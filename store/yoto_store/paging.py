@@ -1,4 +1,4 @@
-"""Going through a collection, whose members may be deleted meanwhile or be unreadable."""
+"""Listing a collection, whose members may be deleted meanwhile or be unreadable."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -21,7 +21,7 @@ def members(keys: Iterable[str], load: Callable[[str], T | None]) -> Iterator[tu
             if (member := load(key)) is not None:
                 yield key, member
         except Unreadable as error:
-            log.warning("passed over", cause=str(error))
+            log.warning("skipped in a listing", cause=str(error))
 
 
 def page(keys: Iterable[str], limit: int, load: Callable[[str], M | None]) -> Page[M]:

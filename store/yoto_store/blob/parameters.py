@@ -13,7 +13,6 @@ from yoto_spec.api.management import PARAMETERS_ID, Parameters
 from yoto_spec.errors import NotFound, Unreadable, quote
 from yoto_spec.schema import Page
 from yoto_store.blob.files import Files, checksum_of
-from yoto_store.blob.needs import UsedBy, check_unused, nobody
 from yoto_store.paging import page
 
 
@@ -38,8 +37,8 @@ class ParameterStore:
         ids = (Path(key).stem for key in self._files.keys("parameters") if key.endswith(".json"))
         return page((each for each in ids if each > (cursor or "")), limit, self._read)
 
-    def delete(self, upload: str, used_by: UsedBy = nobody) -> None:
-        check_unused(self.get(upload).id, used_by(upload))
+    def delete(self, upload: str) -> None:
+        self.get(upload)
         self._files.delete(f"parameters/{upload}.json", f"parameters/{upload}.safetensors")
 
     @contextmanager

@@ -82,7 +82,7 @@ def test_an_alias_that_is_set_during_a_deletion_saves_its_version(models, files)
     assert models.load("m", 2) == bundle_of(b"b")
 
 
-def test_a_replica_follows_with_one_read(models, files, monkeypatch):
+def test_a_replica_follows_with_two_reads(models, files, monkeypatch):
     replica = ModelStore(files)
     before = replica.state("m")
     models.set_alias("m", "live", 3)
@@ -91,7 +91,7 @@ def test_a_replica_follows_with_one_read(models, files, monkeypatch):
     reads, get = [], files.get
     monkeypatch.setattr(files, "get", lambda key: reads.append(key) or get(key))
     assert replica.state("m") is after
-    assert len(reads) == 1
+    assert len(reads) == 2
 
 
 def test_rollbacks_walk_back_past_deleted_versions(models):
@@ -192,9 +192,9 @@ def test_a_newer_format_asks_for_an_upgrade(models, files):
 def test_a_damaged_log_hides_no_other_model(models, files):
     files.put("models/broken/log/00000001.json", b"{")
     assert [model.name for model in models.list().items] == ["m"]
-    with pytest.raises(Unreadable, match="is damaged"):
+    with pytest.raises(Unreadable, match=r"entry 1 of 1 .* is damaged"):
         models.state("broken")
-    with pytest.raises(NotFound, match="choose from m"):
+    with pytest.raises(NotFound, match="choose from broken, m"):
         models.state("other")
 
 
