@@ -57,7 +57,9 @@ def test_versions_are_promoted_rolled_back_and_deleted(run, home):
     assert "preset safe:" in shown
     assert "rollback" in run("models", "history", "demand").stdout
     assert "in use as alias live" in run("models", "delete", "demand@1", status=4).stderr
-    run("models", "delete", "demand", "--yes")
+    assert "is in production" in run("models", "delete", "demand", "--yes", status=4).stderr
+    run("models", "delete", "demand", "--yes", "--force")
+    assert run("models", "history", "demand").stdout.splitlines()[-1].split()[2:4] == ["remove", "model"]
     assert json.loads(run("models", "list", "--json").stdout) == []
 
 

@@ -64,6 +64,18 @@ def test_a_server_that_is_not_there_is_not_waited_for():
             client.wait("job-1")
 
 
+@pytest.mark.parametrize(
+    "address", ["http://me:{}@localhost:1", "me:{}@localhost:1", "ftp://me:{}@localhost"]
+)
+@pytest.mark.parametrize("password", ["s3cret", "s3cret@/#?:s3cret"])
+def test_a_password_in_the_address_is_never_shown(address, password):
+    transport = httpx.MockTransport(lambda _: httpx.Response(502))
+    with pytest.raises(YotoError) as caught, Client(address.format(password), transport=transport) as client:
+        client.model("any")
+    assert "***@localhost" in str(caught.value)
+    assert "s3cret" not in str(caught.value)
+
+
 @pytest.mark.parametrize("status", [200, 404])
 def test_another_kind_of_server_is_called_that(status):
     transport = httpx.MockTransport(lambda _: httpx.Response(status, html="<p>Hello"))

@@ -120,7 +120,9 @@ def test_what_an_alias_names_cannot_be_deleted(client, make):
     client.delete_model(f"{model}@2")
     assert [version.version for version in client.versions(model)] == [1]
     client.predict(model, SHOP_INPUTS)
-    client.delete_model(model)
+    with pytest.raises(Conflict, match=r"in production \(live is version 1\)"):
+        client.delete_model(model)
+    client.delete_model(model, force=True)
     assert model not in [each.name for each in client.models()]
     with pytest.raises(NotFound):
         client.predict(model, SHOP_INPUTS)

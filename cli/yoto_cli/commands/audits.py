@@ -27,7 +27,7 @@ def audit(
     home: Home = None,
     json: Json = False,
 ) -> None:
-    """Train a separate model at each of a few λ, and show how much loss the version gives away to them."""
+    """Train a separate model at each of a few λ, and compare its loss with the version's."""
     chosen = optimizer and load_yaml(optimizer, "--optimizer")
     settings = parse(AuditSpec, {"points": points, "steps": steps, "optimizer": chosen})
     with connect(url, home) as client:
@@ -50,8 +50,9 @@ def audits(ref: ModelRef, url: Url = None, home: Home = None, json: Json = False
         show_json(found)
     elif not found:
         remark("there are no audits")
-    for each in [] if json else found:
-        _show(each)
+    else:
+        for each in found:
+            _show(each)
 
 
 def _follow(client: Client, audit: Audit) -> Audit:

@@ -143,7 +143,8 @@ def _uploaded(client: Client, dataset: str, read: list[str] | None) -> str:
 
 
 def _show(fronts: dict[str, Front], plot: Path | None, x: str | None, y: str | None, json: bool) -> None:
-    for title, each in {} if json else fronts.items():
-        show_front(each, title)
+    if not json:
+        for title, each in fronts.items():
+            show_front(each, title)
     if plot:
         plot_fronts(fronts, plot, x, y)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from yoto_cli.commands import audits, evaluations
 from yoto_cli.output.fronts import distinct_metrics
-from yoto_cli.output.terminal import moment, pairs, say, show_json, show_records
+from yoto_cli.output.terminal import moment, pairs, remark, say, show_json, show_records
 from yoto_cli.parsing.flags import read_goal, read_weights
 from yoto_cli.parsing.options import Goal, Home, Json, ModelRef, Url, Weights, group
 from yoto_cli.stack.connection import connect
@@ -19,6 +19,14 @@ from yoto_spec.names import LATEST, LIVE, Ref
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A model's name.")]
 Force = Annotated[bool, Option("--force", help="Move the alias even if that would break its callers.")]
+Expect = Annotated[
+    int | None,
+    Option(
+        min=0,
+        metavar="N",
+        help="Refuse unless the alias names version N, or the preset has revision N. 0 means a new one.",
+    ),
+]
 
 
 def list_models(url: Url = None, home: Home = None, json: Json = False) -> None:
@@ -49,14 +57,14 @@ def show(ref: ModelRef, url: Url = None, home: Home = None, json: Json = False) 
         say(f"operation {name}: {_ports(operation.inputs)} -> {_ports(operation.outputs)}")
     say(
         f"metrics: {', '.join(distinct_metrics(info.metrics))}",
-        *(f"preset {each.name}: {_choice(each)}" for each in presets),
+        *(f"preset {each.name}: {_choice(each)} (revision {each.revision})" for each in presets),
     )
     return say(*(f"note: {note}" for note in info.notes))
 
 
 @app.command()
 def history(name: ModelName, url: Url = None, home: Home = None, json: Json = False) -> None:
-    """List every change to a model's versions, aliases and presets."""
+    """List every change to a model's versions, aliases and presets, and who made it."""
     with connect(url, home) as client:
         show_records(list(client.history(name)), _change, json, "changes")
 
@@ -65,6 +73,7 @@ def history(name: ModelName, url: Url = None, home: Home = None, json: Json = Fa
 def promote(
     ref: Annotated[str, Argument(metavar="MODEL@VERSION", help="A name alone means its latest version.")],
     alias: str = LIVE,
+    expect: Expect = None,
     force: Force = False,
     url: Url = None,
     home: Home = None,
@@ -72,7 +81,7 @@ def promote(
     """Point an alias at a version."""
     with connect(url, home) as client:
         info = client.model(ref if "@" in ref else f"{ref}@{LATEST}")
-        client.promote(info.model, info.version, alias, force=force)
+        client.promote(info.model, info.version, alias, force=force, expect=expect)
     say(f"{info.model}@{alias} is version {info.version}")
 
 
@@ -81,6 +90,7 @@ def rollback(
     name: ModelName,
     alias: Annotated[str | None, Option(help="The alias to roll back; live by default.")] = None,
     preset: Annotated[str | None, Option(help="Roll back this preset instead.")] = None,
+    expect: Expect = None,
     force: Force = False,
     url: Url = None,
     home: Home = None,
@@ -90,9 +100,9 @@ def rollback(
         raise InvalidInput("--alias and --preset each say what to roll back; give one")
     with connect(url, home) as client:
         if preset:
-            say(f"preset {preset} is {_choice(client.rollback_preset(name, preset))}")
+            say(f"preset {preset} is {_choice(client.rollback_preset(name, preset, expect=expect))}")
         else:
-            moved = client.rollback(name, alias or LIVE, force=force)
+            moved = client.rollback(name, alias or LIVE, force=force, expect=expect)
             say(f"{name}@{moved.name} is version {moved.version}")
 
 
@@ -102,12 +112,15 @@ def preset(
     preset: Annotated[str, Argument(help="Its name. `default` is used by requests that choose no λ.")],
     weight: Weights = None,
     goal: Goal = None,
+    expect: Expect = None,
     url: Url = None,
     home: Home = None,
 ) -> None:
     """Give a name to some weights, or to a goal."""
     with connect(url, home) as client:
-        saved = client.set_preset(name, preset, weights=read_weights(weight), goal=read_goal(goal))
+        saved = client.set_preset(
+            name, preset, weights=read_weights(weight), goal=read_goal(goal), expect=expect
+        )
     say(f"preset {preset} is {_choice(saved)}")
 
 
@@ -119,28 +132,39 @@ def delete(
     alias: Annotated[str | None, Option(help="Delete only this alias.")] = None,
     preset: Annotated[str | None, Option(help="Delete only this preset.")] = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before deleting a whole model.")] = False,
+    expect: Expect = None,
     force: Annotated[
-        bool, Option("--force", help="Delete a codec, although that strands its files.")
+        bool, Option("--force", help="Even if it is in production, is a codec, or a job needs it.")
     ] = False,
     url: Url = None,
     home: Home = None,
 ) -> None:
     """Delete a version, an alias, a preset or a whole model."""
     name = Ref.parse(ref).model
+    if expect is not None and (alias is None) == (preset is None):
+        raise InvalidInput("--expect is about one alias or one preset; give either --alias or --preset")
     with connect(url, home) as client:
         if alias is not None:
-            client.delete_alias(name, alias)
+            client.delete_alias(name, alias, expect=expect)
             say(f"deleted alias {alias}")
         if preset is not None:
-            client.delete_preset(name, preset)
+            client.delete_preset(name, preset, expect=expect)
             say(f"deleted preset {preset}")
         if alias is None and preset is None:
             if ref == name and not yes:
-                typer.confirm(
-                    f"Delete {name} and all {len(list(client.versions(name)))} of its versions?", abort=True
-                )
+                typer.confirm(f"Delete {name} and all of its versions?", abort=True)
             client.delete_model(ref, force=force)
             say(f"deleted {ref}")
+
+
+@app.command()
+def repair(name: ModelName, url: Url = None, home: Home = None, json: Json = False) -> None:
+    """Go on without the lost entries of a model's log. If a backup has them, restore them instead."""
+    with connect(url, home) as client:
+        show_records([client.repair_model(name)], _summary, json, "models")
+    remark(
+        "A lost change may have moved an alias or a preset, so check them. Lost versions have new numbers."
+    )
 
 
 for command in (
@@ -155,9 +179,10 @@ for command in (
 
 
 def _summary(model: ModelSummary) -> dict[str, object]:
+    newest = " ".join(map(str, model.versions[-8:]))
     return {
         "name": model.name,
-        "versions": "… " * (len(model.versions) > 8) + " ".join(map(str, model.versions[-8:])),
+        "versions": f"… {newest}" if len(model.versions) > 8 else newest,
         "aliases": pairs(model.aliases),
         "presets": " ".join(model.presets),
         "changed": moment(model.updated_at),
@@ -165,8 +190,15 @@ def _summary(model: ModelSummary) -> dict[str, object]:
 
 
 def _change(change: Change) -> dict[str, object]:
-    what = {"action": change.action, "subject": change.subject, "name": change.name}
-    return {"when": moment(change.at), **what, "version": change.version or None, "value": _choice(change)}
+    return {
+        "when": moment(change.at),
+        "action": change.action,
+        "subject": change.subject,
+        "name": change.name,
+        "version": change.version or None,
+        "value": _choice(change),
+        "by": change.by,
+    }
 
 
 def _choice(preset: Preset | Change) -> str:
@@ -174,4 +206,4 @@ def _choice(preset: Preset | Change) -> str:
 
 
 def _ports(ports: list[PortInfo]) -> str:
-    return ", ".join(f"{port.name} ({port.type}{', optional' * port.optional})" for port in ports)
+    return ", ".join(f"{port.name} ({port.type}{', optional' if port.optional else ''})" for port in ports)

@@ -21,12 +21,13 @@ def replacing(path: Path, suffix: str | None = None) -> Iterator[Path]:
         raise InvalidInput(f"{path} exists and is not an ordinary file; choose another name")
     target = path.resolve()
     with TemporaryDirectory(prefix=".yoto-", dir=target.parent) as folder:
-        yield (draft := Path(folder, target.name))
+        draft = Path(folder, target.name)
+        yield draft
         draft.replace(target)
 
 
 def unused(default: Path) -> Path:
-    """A file that the user did not name is never replaced."""
+    """Refuse a default path that exists: only a file that the user named may be replaced."""
     if default.exists():
         raise InvalidInput(f"{default} exists; name it with --output to replace it")
     return default

@@ -1,4 +1,4 @@
-"""Everything that the commands print. Text from users and servers is shown, and never obeyed."""
+"""Everything that the commands print. Markup and control characters in users' text are shown as text."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -50,7 +50,7 @@ def remark(line: str, style: str = "dim") -> None:
 
 
 def show_table(rows: Sequence[Mapping[str, object]], *, leading: int = 0) -> None:
-    """A column for each key that has a value in some row.
+    """Print a table with a column for each key that has a value in some row.
 
     A table with `leading` columns that is too wide is printed in parts, which each start with those.
     """
@@ -71,7 +71,7 @@ def show_table(rows: Sequence[Mapping[str, object]], *, leading: int = 0) -> Non
 
 
 def _print_columns(console: Console, columns: list[list[str]]) -> None:
-    """Rich takes a millisecond to lay out a row, so it gets only the tables that need folding."""
+    """Print a table. Rich takes a millisecond for each row, so it gets only tables that need wrapping."""
     widths = [max(map(cell_len, column)) for column in columns]
     headers, *rows = zip(*columns, strict=True)
     if sum(widths) + 2 * len(widths[1:]) <= console.width:

@@ -6,6 +6,7 @@ from yoto_client.http.jobs import JobCalls
 from yoto_client.http.session import PATIENT, route
 from yoto_spec.api.inference import ModelInfo, PredictReply, ResolveReply, SweepReply
 from yoto_spec.api.management import Comparison, Evaluation
+from yoto_spec.errors import NotFound
 from yoto_spec.job.weights import Given
 from yoto_spec.model.audits import Audit, AuditSpec
 from yoto_spec.model.fronts import Front
@@ -21,6 +22,10 @@ class Client(JobCalls):
     """Every HTTP call. A refusal is raised as the `yoto_spec.errors` class that the server raised.
 
     A `ref` is `name`, `name@3`, `name@latest` or `name@<alias>`.
+
+    A change to an alias or a preset raises `Conflict` unless it replaces what `expect` says: the alias's
+    version or the preset's revision, or 0 if there should be none yet. By default the client looks that up
+    just before, so of two changes that overlap, one is refused.
     """
 
     def predict(
@@ -79,29 +84,45 @@ class Client(JobCalls):
         return self._ask(Front, "GET", route("models", ref, "front"), params={"evaluation": evaluation})
 
     def delete_model(self, ref: str, *, force: bool = False) -> None:
-        """`name` deletes the model with all that it has, and `name@3` one version. A codec needs `force`."""
+        """`name@3` deletes one version, and `name` the whole model apart from its history.
+
+        What is in production, is a codec or is needed by a job takes `force`.
+        """
         self._send("DELETE", route("models", ref), params={"force": force})
+
+    def repair_model(self, name: str) -> ModelSummary:
+        """Go on without the lost entries of a model's log. Check its aliases and presets afterwards."""
+        return self._ask(ModelSummary, "POST", route("models", name, "repair"))
 
     def versions(self, name: str) -> Iterator[Version]:
         return self._members(Page[Version], route("models", name, "versions"))
 
     def history(self, name: str) -> Iterator[Change]:
-        """Every change to the model, oldest first."""
+        """Every change to the model, oldest first, even if it has been deleted."""
         return self._members(Page[Change], route("models", name, "history"))
 
     def aliases(self, name: str) -> Iterator[Alias]:
         return self._members(Page[Alias], route("models", name, "aliases"))
 
-    def promote(self, name: str, version: int, alias: str = LIVE, *, force: bool = False) -> Alias:
+    def promote(
+        self, name: str, version: int, alias: str = LIVE, *, force: bool = False, expect: int | None = None
+    ) -> Alias:
+        """Point an alias at a version."""
         body = {"version": version, "force": force}
-        return self._ask(Alias, "PUT", route("models", name, "aliases", alias), body)
+        params = {"expect": self._expected_version(name, alias, expect)}
+        path = route("models", name, "aliases", alias)
+        return self._ask(Alias, "PUT", path, body, params=params, timeout=PATIENT)
 
-    def rollback(self, name: str, alias: str = LIVE, *, force: bool = False) -> Alias:
-        path = route("models", name, "aliases", alias, "rollback")
-        return self._ask(Alias, "POST", path, params={"force": force})
+    def rollback(
+        self, name: str, alias: str = LIVE, *, force: bool = False, expect: int | None = None
+    ) -> Alias:
+        """Point an alias at the version that it named before."""
+        params = {"force": force, "expect": self._expected_version(name, alias, expect)}
+        return self._ask(Alias, "POST", route("models", name, "aliases", alias, "rollback"), params=params)
 
-    def delete_alias(self, name: str, alias: str) -> None:
-        self._send("DELETE", route("models", name, "aliases", alias))
+    def delete_alias(self, name: str, alias: str, *, expect: int | None = None) -> None:
+        params = {"expect": self._expected_version(name, alias, expect)}
+        self._send("DELETE", route("models", name, "aliases", alias), params=params)
 
     def presets(self, name: str) -> Iterator[Preset]:
         return self._members(Page[Preset], route("models", name, "presets"))
@@ -113,15 +134,20 @@ class Client(JobCalls):
         *,
         weights: Mapping[str, float] | None = None,
         goal: AnyGoal | None = None,
+        expect: int | None = None,
     ) -> Preset:
+        """Give a name to some weights, or to a goal."""
         body = {"weights": weights, "goal": goal}
-        return self._ask(Preset, "PUT", route("models", name, "presets", preset), body)
+        params = {"expect": self._expected_revision(name, preset, expect)}
+        return self._ask(Preset, "PUT", route("models", name, "presets", preset), body, params=params)
 
-    def rollback_preset(self, name: str, preset: str) -> Preset:
-        return self._ask(Preset, "POST", route("models", name, "presets", preset, "rollback"))
+    def rollback_preset(self, name: str, preset: str, *, expect: int | None = None) -> Preset:
+        params = {"expect": self._expected_revision(name, preset, expect)}
+        return self._ask(Preset, "POST", route("models", name, "presets", preset, "rollback"), params=params)
 
-    def delete_preset(self, name: str, preset: str) -> None:
-        self._send("DELETE", route("models", name, "presets", preset))
+    def delete_preset(self, name: str, preset: str, *, expect: int | None = None) -> None:
+        params = {"expect": self._expected_revision(name, preset, expect)}
+        self._send("DELETE", route("models", name, "presets", preset), params=params)
 
     def evaluate(
         self, ref: str, dataset: str, *, by: str | None = None, name: str | None = None, force: bool = False
@@ -162,6 +188,22 @@ class Client(JobCalls):
         """An ONNX file: at one λ if one is chosen, and otherwise with λ as an input."""
         body = {"weights": weights, "goal": goal, "preset": preset, "operation": operation}
         return self._send("POST", route("models", ref, "export"), body, timeout=PATIENT)
+
+    def _expected_version(self, name: str, alias: str, expect: int | None) -> int:
+        if expect is not None:
+            return expect
+        try:
+            return self._ask(Alias, "GET", route("models", name, "aliases", alias)).version
+        except NotFound:
+            return 0
+
+    def _expected_revision(self, name: str, preset: str, expect: int | None) -> int:
+        if expect is not None:
+            return expect
+        try:
+            return self._ask(Preset, "GET", route("models", name, "presets", preset)).revision
+        except NotFound:
+            return 0
 
 
 def _columns(inputs: object) -> object:

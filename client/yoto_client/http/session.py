@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,17 +33,19 @@ class Session:
     ) -> None:
         """`url` and `token` default to `YOTO_URL` and `YOTO_TOKEN`."""
         url = url or os.environ.get("YOTO_URL") or DEFAULT_URL
-        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        url = (url if "://" in url else f"http://{url}").rstrip("/")
+        #: The server's address as messages show it, without the user and password of a proxy.
+        self.url = re.sub(r"(?s)(?<=://).*@", "***@", url)
         token = (token or os.environ.get("YOTO_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable()):
             raise InvalidInput("the token holds characters that no token has; check YOTO_TOKEN")
         try:
-            parts = urlsplit(self.url)
+            parts = urlsplit(url)
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
                 raise ValueError(self.url)
             secure = parts.scheme == "https"
             self._http = httpx.Client(
-                base_url=self.url,
+                base_url=url,
                 headers={"Authorization": f"Bearer {token}"} if token else {},
                 timeout=httpx.Timeout(60, connect=5),
                 transport=transport,
@@ -52,7 +55,7 @@ class Session:
                 trust_env=secure or parts.hostname not in ("localhost", "127.0.0.1", "::1"),
             )
         except (ValueError, httpx.InvalidURL):
-            raise InvalidInput(f"url is {quote(url)}; write it like {DEFAULT_URL}") from None
+            raise InvalidInput(f"url is {quote(self.url)}; write it like {DEFAULT_URL}") from None
 
     def close(self) -> None:
         self._http.close()

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
+import structlog
 from anyio import to_thread
 from fastapi import Depends, FastAPI, Request
 from pydantic.warnings import UnsupportedFieldAttributeWarning
@@ -15,17 +16,19 @@ from yoto_service.base.listening import run_servers
 from yoto_service.base.settings import ServiceSettings
 from yoto_service.http import audits, datasets, evaluations, jobs, models, parameters
 from yoto_service.http.base import base_app
-from yoto_service.http.context import Context
 from yoto_service.http.server import http_server
+from yoto_service.management.context import Context
 from yoto_spec.config.logs import configure_logging
-from yoto_spec.errors import YotoError
+from yoto_spec.errors import Unavailable, YotoError
 from yoto_store.jobs import attempts
+
+log = structlog.get_logger()
 
 
 def api_app(context: Context) -> FastAPI:
     # FastAPI silences this as it builds a body's validator, but ours are built later, on first use.
     warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
-    app = base_app(context.settings, context.core)
+    app = base_app(context.settings, context.inference)
     app.state.context = context
     app.include_router(web.router)
     app.include_router(datasets.router)
@@ -36,7 +39,7 @@ def api_app(context: Context) -> FastAPI:
 
 
 async def _strict_json(request: Request) -> None:
-    """FastAPI's own reader lets half a surrogate pair through, which could not be stored or sent back."""
+    """Refuse half a surrogate pair, which FastAPI accepts but which cannot be stored or sent back."""
     if body := await request.body():
         load_json(body, "the body")
 
@@ -46,6 +49,10 @@ def run_api(settings: ServiceSettings) -> None:
     configure_logging()
     context = Context(settings)
     with closing(context.jobs):
+        try:
+            context.files.initialise()
+        except Unavailable as error:  # a full disk can only be freed through a running API
+            log.warning("starting without the file store", cause=str(error))
         run_servers(_serving(context))
 
 
@@ -61,7 +68,7 @@ async def _serving(context: Context) -> AsyncIterator[int]:
 
 
 async def _reconcile(context: Context) -> None:
-    """Workers do this too, but the queue's figures must stay true when the last of them has died."""
+    """Requeue the jobs of dead workers. Workers do this too, but the last of them may have died."""
     while True:
         await asyncio.sleep(context.settings.lease_seconds)
         with suppress(YotoError):

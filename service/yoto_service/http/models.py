@@ -1,16 +1,30 @@
-"""Models, and their versions, aliases and presets."""
+"""Routes for models, and their versions, aliases and presets."""
+
+from typing import Annotated
 
 from anyio import to_thread
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends, Query
 
-from yoto_service.http.context import Api, Paging
-from yoto_service.http.promotion import check_move, check_preset
+from yoto_service.http.context import Api, Caller, Paging
+from yoto_service.management.models import ModelEditor
 from yoto_spec.api.management import AliasRequest, PresetRequest
 from yoto_spec.model.state import Alias, Change, ModelSummary, Preset, Version
-from yoto_spec.names import Ref, check_name
 from yoto_spec.schema import Page
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
+
+
+async def _editor(api: Api, name: str, caller: Caller) -> ModelEditor:
+    return ModelEditor(api, name, caller)
+
+
+Editor = Annotated[ModelEditor, Depends(_editor)]
+ExpectedVersion = Annotated[
+    int | None, Query(ge=0, description="Refuse unless the alias names this version now; 0 for a new alias.")
+]
+ExpectedRevision = Annotated[
+    int | None, Query(ge=0, description="Refuse unless the preset has this revision now; 0 for a new preset.")
+]
 
 
 @router.get("")
@@ -19,12 +33,19 @@ def list_models(api: Api, window: Paging) -> Page[ModelSummary]:
 
 
 @router.delete("/{ref}", status_code=204)
-async def delete_model(api: Api, ref: str, force: bool = False) -> None:
-    """`name` deletes the model with all that it has. `name@3` deletes one version. A codec needs `force`."""
+async def delete_model(api: Api, caller: Caller, ref: str, force: bool = False) -> None:
+    """`name@3` deletes one version. `name` deletes all but the history, and needs `force` if it is live."""
     if "@" in ref:
-        await delete_version(api, *await to_thread.run_sync(api.models.resolve, ref), force)
+        name, version = await to_thread.run_sync(api.models.resolve, ref)
+        await ModelEditor(api, name, caller).delete_version(version, force)
     else:
-        await api.change(ref, lambda: api.models.delete(Ref.parse(ref).model, api.known_users, force=force))
+        await ModelEditor(api, ref, caller).delete(force)
+
+
+@router.post("/{name}/repair")
+async def repair(editor: Editor) -> ModelSummary:
+    """Go on without the lost entries of the model's log. Check its aliases and presets afterwards."""
+    return (await editor.repair()).summary()
 
 
 @router.get("/{name}/versions")
@@ -33,15 +54,15 @@ def list_versions(api: Api, name: str, window: Paging) -> Page[Version]:
 
 
 @router.delete("/{name}/versions/{version}", status_code=204)
-async def delete_version(api: Api, name: str, version: int, force: bool = False) -> None:
-    """Refused while an alias names the version or a job needs it. A codec needs `force`."""
-    await api.change(name, lambda: api.models.delete_version(name, version, api.known_users, force=force))
+async def delete_version(editor: Editor, version: int, force: bool = False) -> None:
+    """Refused while an alias names the version. A codec, or a version that is needed, takes `force`."""
+    await editor.delete_version(version, force)
 
 
 @router.get("/{name}/history")
 def history(api: Api, name: str, window: Paging) -> Page[Change]:
-    """Every change to the model's versions, aliases, presets and evaluations, oldest first."""
-    return window.of_numbered(dict(enumerate(api.models.state(name).history)))
+    """Every change to the model and who made it, oldest first. It outlives the model."""
+    return window.of_numbered(dict(enumerate(api.models.history(name))))
 
 
 @router.get("/{name}/aliases")
@@ -55,26 +76,22 @@ def get_alias(api: Api, name: str, alias: str) -> Alias:
 
 
 @router.put("/{name}/aliases/{alias}")
-async def set_alias(api: Api, name: str, alias: str, body: AliasRequest) -> Alias:
+async def set_alias(editor: Editor, alias: str, body: AliasRequest, expect: ExpectedVersion = None) -> Alias:
     """Unless forced, moving an alias is refused if the version misses a preset or takes other inputs."""
-    if not body.force:
-        state = await to_thread.run_sync(api.models.state, name)
-        await check_move(api, state, alias, state.version(body.version), inputs=True)
-    return await api.change(name, lambda: api.models.set_alias(name, alias, body.version))
+    return await editor.set_alias(alias, body.version, expect, body.force)
 
 
 @router.post("/{name}/aliases/{alias}/rollback")
-async def rollback_alias(api: Api, name: str, alias: str, force: bool = False) -> Alias:
+async def rollback_alias(
+    editor: Editor, alias: str, expect: ExpectedVersion = None, force: bool = False
+) -> Alias:
     """Go back to the version before. Unless forced, this is refused if that version misses a preset."""
-    if not force:
-        state = await to_thread.run_sync(api.models.state, name)
-        await check_move(api, state, alias, state.rollback("alias", alias).version, inputs=False)
-    return await api.change(name, lambda: api.models.rollback_alias(name, alias))
+    return await editor.rollback_alias(alias, expect, force)
 
 
 @router.delete("/{name}/aliases/{alias}", status_code=204)
-async def delete_alias(api: Api, name: str, alias: str) -> None:
-    await api.change(name, lambda: api.models.delete_alias(name, alias))
+async def delete_alias(editor: Editor, alias: str, expect: ExpectedVersion = None) -> None:
+    await editor.delete_alias(alias, expect)
 
 
 @router.get("/{name}/presets")
@@ -88,23 +105,19 @@ def get_preset(api: Api, name: str, preset: str) -> Preset:
 
 
 @router.put("/{name}/presets/{preset}")
-async def set_preset(api: Api, name: str, preset: str, body: PresetRequest) -> Preset:
+async def set_preset(
+    editor: Editor, preset: str, body: PresetRequest, expect: ExpectedRevision = None
+) -> Preset:
     """Name some weights, or a goal. The live version must be able to meet it."""
-    change = Change(subject="preset", name=check_name(preset, "preset"), weights=body.weights, goal=body.goal)
-    await check_preset(api, await to_thread.run_sync(api.models.state, name), change)
-    return await api.change(
-        name, lambda: api.models.set_preset(name, preset, weights=body.weights, goal=body.goal)
-    )
+    return await editor.set_preset(preset, body, expect)
 
 
 @router.post("/{name}/presets/{preset}/rollback")
-async def rollback_preset(api: Api, name: str, preset: str) -> Preset:
+async def rollback_preset(editor: Editor, preset: str, expect: ExpectedRevision = None) -> Preset:
     """Go back to the value before. The live version must be able to meet it."""
-    state = await to_thread.run_sync(api.models.state, name)
-    await check_preset(api, state, state.rollback("preset", preset))
-    return await api.change(name, lambda: api.models.rollback_preset(name, preset))
+    return await editor.rollback_preset(preset, expect)
 
 
 @router.delete("/{name}/presets/{preset}", status_code=204)
-async def delete_preset(api: Api, name: str, preset: str) -> None:
-    await api.change(name, lambda: api.models.delete_preset(name, preset))
+async def delete_preset(editor: Editor, preset: str, expect: ExpectedRevision = None) -> None:
+    await editor.delete_preset(preset, expect)

@@ -36,6 +36,8 @@ def get_parameters(api: Api, id: str) -> Parameters:
 
 
 @router.delete("/{id}", status_code=204)
-def delete_parameters(api: Api, id: str) -> None:
-    """Refused while an unfinished job starts from them."""
-    api.parameters.delete(id, api.jobs.using)
+def delete_parameters(api: Api, id: str, force: bool = False) -> None:
+    """Needs `force` if a job that is unfinished, or can be resumed, starts from them."""
+    if not force:
+        api.dependents.check_parameters(api.parameters.get(id).id)
+    api.parameters.delete(id)

@@ -1,33 +1,34 @@
-"""Whether a change to an alias, a preset or an evaluation would break the calls that work today."""
+"""Checks that a change to an alias, a preset or an evaluation breaks no call that works today."""
 
 from contextlib import suppress
 from functools import partial
 
 from anyio import to_thread
 
-from yoto_service.http.context import Context
 from yoto_service.inference.routes import Route
+from yoto_service.management.context import Context
 from yoto_spec.errors import Conflict, InvalidInput, NotFound, Unreadable, quote
 from yoto_spec.model.fronts import Front
 from yoto_spec.model.goals import front_named, resolve
 from yoto_spec.model.manifest import Manifest
 from yoto_spec.model.state import Change, ModelState
-from yoto_spec.names import DEFAULT_PRESET
+from yoto_spec.names import DEFAULT_PRESET, LIVE
 
 
 async def route_to(api: Context, state: ModelState, version: int) -> Route:
-    """What callers of a version would get in this state, by the very code that would serve them."""
+    """The route that callers of a version would get in this state. Checks use it, as serving does."""
     ref = f"{state.name}@{version}"
-    return Route(await api.core.load(ref), state, partial(api.core.front, ref))
+    return Route(await api.inference.load(ref), state, partial(api.inference.front, ref))
 
 
 async def check_preset(api: Context, state: ModelState, change: Change) -> None:
     """A preset must fit the live version, and any other that an alias names and that it fits today."""
     changed = state.after([change])
-    for version in sorted({alias.version for alias in state.aliases.values()}):
+    for alias in state.aliases.values():
         try:
-            if version == state.version() or await _is_served(api, state, version, change.name):
-                await (await route_to(api, changed, version)).preset(change.name)
+            if alias.name == LIVE or await _is_served(api, state, alias.version, change.name):
+                route = await route_to(api, changed, alias.version)
+                await route.preset(change.name)
         except NotFound as error:
             raise InvalidInput(f"goal.evaluation: {error}") from None
 
@@ -43,18 +44,18 @@ async def _is_served(api: Context, state: ModelState, version: int, preset: str)
     return True
 
 
-async def check_move(api: Context, state: ModelState, alias: str, version: int, *, inputs: bool) -> None:
-    """Refuse to move an alias to a version that misses a preset or, if `inputs`, that has other ports."""
-    if (current := state.version(alias) if alias in state.aliases else None) == version:
-        return
+async def check_move(api: Context, state: ModelState, change: Change) -> None:
+    """Refuse to move an alias to a version that misses a preset or, except in a rollback, has other ports."""
+    alias, version = change.name, change.version
     try:
         route = await route_to(api, state, version)
     except Unreadable as error:
         raise Conflict(f"version: {error}") from None
-    if current is None:  # a new alias has no callers to break
+    if alias not in state.aliases:  # a new alias has no callers to break
         return
+    current = state.version(alias)
     obstacles = []
-    if inputs:
+    if change.action != "rollback":
         with suppress(Unreadable):  # leaving a damaged version breaks nothing
             before = await to_thread.run_sync(api.models.manifest, state.name, current)
             obstacles += _changed_ports(before, route.version.manifest)
@@ -101,7 +102,7 @@ def _changed_ports(before: Manifest, after: Manifest) -> list[str]:
 
 
 def _outputs(manifest: Manifest, operations: list[str]) -> set[str]:
-    """A caller finds a class's probability by its place, so the classes count too."""
+    """Describe the outputs. Callers find a class's probability by its position, so classes count too."""
     return {
         quote(port.name) + (f" (over {', '.join(map(quote, port.labels))})" if port.labels else "")
         for operation in operations
@@ -110,7 +111,7 @@ def _outputs(manifest: Manifest, operations: list[str]) -> set[str]:
 
 
 def _inputs(manifest: Manifest, operations: list[str]) -> set[str]:
-    """Pictures are resized as they come, so only a tensor's shape matters to a caller."""
+    """Describe the inputs. Pictures are resized as they come, so only a tensor's shape matters."""
     return {
         f"{quote(port.name)} ({list(port.shape) if port.type == 'tensor' else port.type})"
         for operation in operations
