@@ -22,6 +22,10 @@ class StoreSettings(BaseSettings):
     redis_url: str | None = Field(default=None, repr=False)
     #: How long a worker may stay silent before its job is given to another.
     lease_seconds: Positive = 10
+    #: How long a job may run, over all its attempts, before it fails. Resuming gives it as long again.
+    max_job_seconds: Positive | None = None
+    #: How long a job may go without a step or a report before it fails.
+    max_stall_seconds: Positive = 1800
     #: How many of a job's newest events are kept.
     max_events: Count = 5_000
     #: How long a job's events, and the checkpoints of a failed or cancelled one, outlast it.

@@ -18,7 +18,7 @@ JOBS = int(os.environ.get("SOAK_JOBS", 50))
 KILLS = int(os.environ.get("SOAK_KILLS", 200))
 SEED = int(os.environ.get("SOAK_SEED", 0))
 
-VICTIMS = {"child": 12, "nursery": 1, "worker": 3, "redis": 3, "everything": 1}
+VICTIMS = {"child": 12, "fork server": 1, "worker": 3, "redis": 3, "everything": 1}
 # Random times seldom fall in the milliseconds of a save or a publication, so half the kills wait for one.
 # They are in the order in which a job meets them.
 MOMENTS = {saving(r"\d+"): 3, saved(r"\d+"): 2, None: 8, STAGING: 1, DECIDED: 1, PUBLISHED: 1}
@@ -60,7 +60,7 @@ def strike(cluster, chance, jobs, moment):
         if victim == "everything" or (victim == "worker" and worker.pid == processes[0].pid):
             cluster.kill(worker)
             cluster.start_worker()
-    if victim in ("child", "nursery"):
+    if victim in ("child", "fork server"):
         with suppress(psutil.NoSuchProcess):
             processes[2 if victim == "child" else 1].kill()
     cluster.release()

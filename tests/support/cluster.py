@@ -71,8 +71,9 @@ class Cluster:
     def workers(self):
         return [worker for worker in self._workers if worker.poll() is None]
 
-    def start_worker(self):
-        settings = self.settings.model_dump() | {"home": self.folder / f"home-{len(self._workers)}"}
+    def start_worker(self, **settings):
+        home = self.folder / f"home-{len(self._workers)}"
+        settings = self.settings.model_dump(exclude_none=True) | {"home": home} | settings
         variables = {f"YOTO_{name.upper()}": str(value) for name, value in settings.items()} | {
             "OMP_NUM_THREADS": "1",
             "PYTHONPATH": str(Path(__file__).with_name("traps")),
@@ -140,6 +141,6 @@ class Cluster:
 
 
 def family(worker):
-    """The worker, its nursery and the child that is training, as far as they exist."""
+    """The worker, its fork server and the child that is training, as far as they exist."""
     process = psutil.Process(worker.pid)
     return [process, *process.children(recursive=True)]

@@ -106,8 +106,8 @@ def test_the_worker_is_listed_and_loads_neither_torch_nor_grpc(cluster):
 
 
 def test_compiled_kernels_go_to_a_private_folder_under_the_workers_home(cluster):
-    nursery = wait_for(lambda: family(*cluster.workers)[1:])[0]
-    variables = wait_for(nursery.environ)
+    fork_server = wait_for(lambda: family(*cluster.workers)[1:])[0]
+    variables = wait_for(fork_server.environ)
     folder = Path(variables["TORCHINDUCTOR_CACHE_DIR"])
     assert (folder.parent, folder.stat().st_mode & 0o777) == (Path(variables["YOTO_HOME"]), 0o700)
 
@@ -272,12 +272,50 @@ def test_a_job_that_keeps_crashing_fails_with_the_cause_and_can_be_resumed(clust
 
 
 def test_running_out_of_memory_suggests_a_batch_size(cluster):
-    nursery = family(*cluster.workers)[1]
-    nursery.rlimit(psutil.RLIMIT_AS, (nursery.memory_info().vms + 2**30, -1))
+    fork_server = family(*cluster.workers)[1]
+    fork_server.rlimit(psutil.RLIMIT_AS, (fork_server.memory_info().vms + 2**30, -1))
     job = cluster.finished(cluster.submit(task=DEMAND | {"hidden": [20_000, 20_000]}, batch_size=128))
-    nursery.rlimit(psutil.RLIMIT_AS, UNLIMITED)
+    fork_server.rlimit(psutil.RLIMIT_AS, UNLIMITED)
     assert job.status == "failed"
     assert "ran out of memory; submit it again with batch_size: 64" in job.error
+
+
+def test_the_queue_goes_by_priority_and_says_where_each_job_stands(cluster):
+    first, _ = held_at(cluster, saved(20))
+    # They fail at once, which is enough to show their order.
+    usual, urgent = cluster.submit(dataset="gone"), cluster.submit(dataset="gone", device="cpu", priority=5)
+    assert [cluster.jobs.get(job_id).position for job_id in (first, urgent, usual)] == [None, 1, 2]
+    assert "number 2 in the queue" in cluster.jobs.get(usual).waiting
+    cluster.jobs.cancel(first)
+    assert cluster.finished(urgent).finished_at <= cluster.finished(usual).started_at
+
+
+def test_a_job_whose_model_log_is_unwritable_fails_and_publishes_when_resumed(cluster, expected):
+    job_id, _ = held_at(cluster, STAGING)
+    worker = family(*cluster.workers)[0]
+    worker.rlimit(psutil.RLIMIT_FSIZE, (0, -1))  # unlike permissions, this stops root too
+    cluster.release()
+    job = cluster.finished(job_id)
+    worker.rlimit(psutil.RLIMIT_FSIZE, UNLIMITED)
+    assert job.status == "failed"
+    assert "trained, but not published: the file store failed" in job.error
+    cluster.jobs.resume(job_id)
+    assert cluster.weights(job_id) == expected
+    assert starts(cluster, job_id) == [None]
+
+
+def test_a_job_that_hangs_or_runs_too_long_fails_with_the_cause(cluster):
+    cluster.kill(*cluster.workers)
+    worker = cluster.start_worker(max_stall_seconds=5, max_job_seconds=8)
+    hung, _ = held_at(cluster, saved(20))
+    endless = cluster.submit(steps=10**9, checkpoint_every=10**9, validate_every=10**9)
+
+    assert "no progress for 5 s" in cluster.finished(hung).error
+    assert "in save_checkpoint" in cluster.log.read_text()
+    assert "more than 8 s, the limit that YOTO_MAX_JOB_SECONDS sets" in cluster.finished(endless).error
+    reached = cluster.jobs.resume(endless).step
+    assert wait_for(lambda: cluster.jobs.get(endless).resumed_from) == reached
+    cluster.kill(worker)
 
 
 def test_a_job_that_cannot_succeed_fails_at_once_and_says_why(cluster):

@@ -1,6 +1,6 @@
 """The worker. It is three processes, each of which dies with the one before it:
 
-worker     takes ids from RQ, holds the lease, and alone talks to Redis and publishes; it never loads torch
-nursery    imports the engine once, and forks a child for each attempt, so that a job starts at once
-child      trains, and writes only checkpoints, curves and staged files, none of which is served
+worker         takes jobs, holds the lease, and alone talks to Redis and publishes; it never loads torch
+fork server    imports the engine once, and forks a child for each attempt, so that a job starts at once
+child          trains, and writes only checkpoints, curves and staged files, none of which is served
 """

@@ -9,7 +9,7 @@ _VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 def keep_kernels_private(home: Path) -> None:
-    """Give the cache a folder of this user's alone, unless it has been given one. Call it before torch loads.
+    """Put the cache in a private folder, unless the user has chosen one. Call this before torch loads.
 
     torch runs what it finds there, and its own choice is a name under /tmp that any user could take first.
     """

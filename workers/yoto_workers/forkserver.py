@@ -1,9 +1,12 @@
 """The process that imports the engine once and forks a child for each assignment on its standard input.
 
 It computes nothing itself, so each child starts with no CUDA context and nothing from an earlier job.
+`multiprocessing`'s fork server would not do: it does not report a child that a signal has frozen, and it
+lives as long as any child does, so a hung job would outlast a killed worker.
 """
 
 import ctypes
+import faulthandler
 import gc
 import os
 import signal
@@ -15,8 +18,9 @@ from functools import partial
 from importlib import import_module
 from typing import BinaryIO, NoReturn
 
+from yoto_engine.training.heap import keep_freed_memory
 from yoto_spec.config.logs import configure_logging
-from yoto_workers.messages import Alive, Assignment, Exited, Message, Ready
+from yoto_workers.messages import Alive, Assignment, Exited, Message
 
 _PR_SET_PDEATHSIG = 1
 # What every job would otherwise import for itself, on first use. ONNX Runtime is left to the child, because
@@ -25,9 +29,9 @@ _LATE_IMPORTS = (
     "networkx",
     "onnxscript.function_libs.torch_lib.ops",
     "pandas",  # by Arrow, if it is installed
+    "sympy.assumptions.wrapper",
     "sympy.tensor.tensor",
-    "torch.export._trace",
-    "torch.onnx._internal.exporter._compat",
+    "torch.export.experimental",  # for the compiler, which it imports
     "yoto_engine.export.graphs",
     "yoto_engine.tasks.supervised",
 )
@@ -35,31 +39,33 @@ _LATE_IMPORTS = (
 
 def main(channel: BinaryIO) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    faulthandler.register(signal.SIGUSR1)  # children inherit this, and so can show where they hang
     configure_logging()
+    keep_freed_memory()
     send = partial(_send, channel)
 
-    from yoto_workers import training
+    from yoto_workers import child
 
     import_ahead()
     gc.freeze()  # or each child's first collection would copy every page of the imports
     # Looking for a GPU starts CUDA, which does not survive a fork.
-    _, status = os.waitpid(_fork(lambda: send(Ready(gpu=training.gpu_name()))), 0)
+    _, status = os.waitpid(_fork(lambda: send(child.try_gpu())), 0)
     if status:
         raise RuntimeError("could not tell whether this machine has a GPU")
 
     for line in sys.stdin.buffer:
-        child = _fork(partial(training.run, Assignment.model_validate_json(line), send))
+        pid = _fork(partial(child.run, Assignment.model_validate_json(line), send))
         while True:
-            _, status = os.waitpid(child, os.WUNTRACED | os.WCONTINUED)
+            _, status = os.waitpid(pid, os.WUNTRACED | os.WCONTINUED)
             if os.WIFEXITED(status) or os.WIFSIGNALED(status):
                 break
-            send(Alive(pid=child, frozen=os.WIFSTOPPED(status)))
+            send(Alive(pid=pid, frozen=os.WIFSTOPPED(status)))
         send(Exited(code=os.waitstatus_to_exitcode(status)))
 
 
 def import_ahead() -> None:
     for module in _LATE_IMPORTS:
-        with suppress(ImportError):  # some are optional, or private to one release of their library
+        with suppress(ImportError):  # some are optional
             import_module(module)
 
 
@@ -88,7 +94,7 @@ def _run_and_exit(parent: int, task: Callable[[], None]) -> NoReturn:
 
 
 def _die_with(parent: int) -> None:
-    """Elsewhere than on Linux, an orphan ends when its next message finds the pipe closed."""
+    """Have Linux kill this process when its parent dies. Elsewhere, its next message fails and ends it."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:

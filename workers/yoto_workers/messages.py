@@ -12,15 +12,19 @@ from yoto_store.settings import StoreSettings
 
 
 class Assignment(Record):
+    """The job that a child is to train."""
+
     job: Job
     settings: StoreSettings
 
 
 class Ready(Record):
-    """The nursery has imported the engine."""
+    """The fork server has imported the engine and tried the GPU."""
 
     type: Literal["ready"] = "ready"
-    gpu: str | None
+    gpu: str | None = None
+    #: Why this machine's GPU cannot be used.
+    error: str | None = None
 
 
 class Alive(Record):
@@ -29,6 +33,12 @@ class Alive(Record):
     type: Literal["alive"] = "alive"
     pid: int
     frozen: bool = False
+
+
+class Stepped(Record):
+    """The run has taken a step, even if it has nothing to report."""
+
+    type: Literal["stepped"] = "stepped"
 
 
 class Advanced(Record):
@@ -53,6 +63,6 @@ class Exited(Record):
     code: int
 
 
-Message = Report | Ready | Alive | Advanced | AttemptResult | Exited
+Message = Report | Ready | Alive | Stepped | Advanced | AttemptResult | Exited
 
 MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])

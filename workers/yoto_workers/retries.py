@@ -13,10 +13,14 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 
+def _log_wait(cause: str) -> None:
+    log.warning(f"The job is waiting because {cause}")
+
+
 def patiently(
-    action: Callable[[], T], stopping: Callable[[], bool], tell: Callable[[str], None] | None = None
+    action: Callable[[], T], stopping: Callable[[], bool], tell: Callable[[str], None] = _log_wait
 ) -> T:
-    """Repeat an action while it is `Unavailable`. Only a process that is stopping gets that error."""
+    """Repeat an action while it raises `Unavailable`. Once `stopping()` is true, that error is raised."""
     told = False
     while True:
         try:
@@ -25,6 +29,6 @@ def patiently(
             if stopping():
                 raise
             if not told:
-                (tell or log.warning)(f"The job is waiting because {error}")
+                tell(str(error))
                 told = True
         time.sleep(0.2)

@@ -1,4 +1,4 @@
-"""The worker's handle on its nursery, and on the child that is training in it."""
+"""The worker's handle on its fork server, and on the child that is training in it."""
 
 import os
 import select
@@ -15,24 +15,28 @@ from yoto_workers.messages import MESSAGE, Alive, Assignment, Exited, Message, R
 
 
 class Trainer:
-    """For the main thread only: Linux ties a child to the thread that started it."""
+    """Starts and signals them. Use it from the main thread: Linux ties a child to its starting thread."""
 
     def __init__(self) -> None:
         self.gpu: str | None = None
-        self._nursery: subprocess.Popen[bytes] | None = None
+        self._server: subprocess.Popen[bytes] | None = None
         self._child: int | None = None
         self._channel = -1
         self._unread = b""
 
     def warm(self, stopping: Callable[[], bool]) -> bool:
-        """Have a nursery ready. False if the worker was asked to stop first."""
+        """Start the fork server unless it runs. Give False if the worker was asked to stop first."""
         while not stopping():
-            if self._nursery and self._nursery.poll() is None:
+            if self._server and self._server.poll() is None:
                 return True
             self._spawn()
-            while not (messages := self.messages(0.1)) and not stopping():
-                pass
+            messages: list[Message] = []
+            while not messages and not stopping():
+                messages = self.messages(0.1)
             match messages:
+                case [Ready(error=str(error)), *_]:
+                    self.close()
+                    raise Unavailable(error)
                 case [Ready(gpu=gpu), *_]:
                     self.gpu = gpu
                 case [Exited(code=code)] if -code not in (signal.SIGKILL, signal.SIGTERM):
@@ -42,15 +46,15 @@ class Trainer:
         return False
 
     def start(self, assignment: Assignment) -> None:
-        assert self._nursery
-        assert self._nursery.stdin
+        assert self._server
+        assert self._server.stdin
         self._child = None
-        with suppress(BrokenPipeError):  # `messages` tells of the nursery's end
-            self._nursery.stdin.write(assignment.model_dump_json().encode() + b"\n")
-            self._nursery.stdin.flush()
+        with suppress(BrokenPipeError):  # `messages` tells of the fork server's end
+            self._server.stdin.write(assignment.model_dump_json().encode() + b"\n")
+            self._server.stdin.flush()
 
     def messages(self, timeout: float) -> list[Message]:
-        """What has been said since the last call. The nursery's own end counts as its child's."""
+        """Read the new messages. If the fork server has ended, that counts as its child's exit."""
         if not select.select([self._channel], [], [], timeout)[0]:
             return []
         if not (data := os.read(self._channel, 2**20)):
@@ -59,7 +63,8 @@ class Trainer:
         messages: list[Message] = []
         for line in filter(None, lines):
             with suppress(ValidationError):  # the child was killed in the middle of it
-                messages.append(message := MESSAGE.validate_json(line))
+                message = MESSAGE.validate_json(line)
+                messages.append(message)
                 if isinstance(message, Alive):
                     self._child = message.pid
         return messages
@@ -70,25 +75,25 @@ class Trainer:
                 os.kill(self._child, number)
 
     def kill_all(self) -> None:
-        if self._nursery is not None:
+        if self._server is not None:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._nursery.pid, signal.SIGKILL)
+                os.killpg(self._server.pid, signal.SIGKILL)
 
     def close(self) -> int:
-        """End the nursery and everything under it, and give its exit code."""
-        if (nursery := self._nursery) is None:
+        """End the fork server and everything under it, and give its exit code."""
+        if (server := self._server) is None:
             return 0
         self.kill_all()
-        self._nursery = self._child = None
+        self._server = self._child = None
         os.close(self._channel)
-        nursery.communicate()
-        return nursery.returncode
+        server.communicate()
+        return server.returncode
 
     def _spawn(self) -> None:
         self.close()
         self._channel, theirs = os.pipe()
         self._unread = b""
-        self._nursery = subprocess.Popen(
+        self._server = subprocess.Popen(
             [sys.executable, "-P", "-m", "yoto_workers.forkserver", str(os.getpid()), str(theirs)],
             stdin=subprocess.PIPE,
             pass_fds=[theirs],

@@ -8,21 +8,24 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import structlog
 
 from yoto_spec.config.logs import configure_logging
-from yoto_spec.errors import Unavailable, YotoError
+from yoto_spec.errors import InvalidInput, Unavailable, YotoError
+from yoto_spec.job.spec import Device
 from yoto_spec.job.status import WorkerInfo
 from yoto_store import housekeeping
 from yoto_store.blob.files import Files
 from yoto_store.blob.models import ModelStore
 from yoto_store.jobs import attempts, worker_registry
 from yoto_store.jobs.attempts import Attempt, Superseded
-from yoto_store.jobs.records import QUEUES, JobRecords, connect
+from yoto_store.jobs.connection import connect, eviction_problem
+from yoto_store.jobs.queue import DEVICES, QueueListener
+from yoto_store.jobs.records import JobRecords
 from yoto_store.settings import StoreSettings
-from yoto_workers.compile_cache import keep_kernels_private
-from yoto_workers.queue_listener import QueueListener
+from yoto_workers.environment import set_training_environment
 from yoto_workers.retries import patiently
 from yoto_workers.supervision import Supervision
 from yoto_workers.trainer import Trainer
@@ -35,7 +38,7 @@ _SWEEP_SECONDS = 3600
 def work(settings: StoreSettings) -> None:
     """Run a worker in the main thread. On a signal, its job saves a checkpoint and goes back to the queue."""
     configure_logging()
-    keep_kernels_private(settings.home)
+    set_training_environment(settings.home)
     worker = Worker(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: worker.stop())
@@ -43,6 +46,8 @@ def work(settings: StoreSettings) -> None:
 
 
 class Worker:
+    """Takes jobs from the queue, and does the deployment's periodic chores in background threads."""
+
     def __init__(self, settings: StoreSettings) -> None:
         self._settings = settings
         self._files = Files.open(settings)
@@ -58,11 +63,13 @@ class Worker:
             host=host,
             pid=os.getpid(),
             devices=["cpu"],
+            ready=False,
+            lease_seconds=settings.lease_seconds,
             started_at=datetime.now(UTC),
         )
 
     def stop(self) -> None:
-        """Safe in a signal handler, because it takes no lock."""
+        """Ask the worker to stop. This takes no lock, so a signal handler may call it."""
         self._stop_asked = True
 
     def stopping(self) -> bool:
@@ -78,7 +85,7 @@ class Worker:
         )
         try:
             with closing(self._trainer):
-                if self._trainer.warm(self.stopping):
+                if self._check_stores() and self._trainer.warm(self.stopping):
                     self._listen()
         finally:
             self._ended.set()
@@ -86,31 +93,57 @@ class Worker:
                 worker_registry.retire(self._records, self._info.name)
             log.info("worker stopped")
 
+    def _check_stores(self) -> bool:
+        """Wait for Redis and the file store, and refuse either if it is unfit. False if stopped first."""
+
+        def check() -> None:
+            if problem := eviction_problem(self._records.redis):
+                raise InvalidInput(problem)
+            self._files.initialise()
+
+        try:
+            patiently(check, self.stopping, lambda why: log.warning("worker not ready", cause=why))
+        except Unavailable:
+            return False
+        return True
+
     def _listen(self) -> None:
         gpu = self._trainer.gpu
-        self._announce(gpu=gpu, devices=["cpu", "cuda"] if gpu else ["cpu"])
+        self._announce(ready=True, gpu=gpu, devices=["cpu", "cuda"] if gpu else ["cpu"])
         log.info("worker ready", devices=self._info.devices, gpu=gpu)
-        queues = [name for device, name in QUEUES.items() if device in ("auto", *self._info.devices)]
-        # RQ changes its client's timeouts, so it gets one of its own.
-        QueueListener(self._info.name, queues, connect(self._settings), self._take, self.stopping).listen()
+        redis = connect(self._settings)
+        QueueListener(self._info.name, self._devices(), redis, self._take, self.stop, self.stopping).listen()
 
-    def _take(self, job_id: str) -> None:
-        with structlog.contextvars.bound_contextvars(job=job_id):
-            try:
-                if self._trainer.warm(self.stopping) and (attempt := self._claim(job_id)):
-                    self._announce(job=job_id)
+    def _devices(self) -> list[Device]:
+        return [device for device in DEVICES if self._info.can_run(device)]
+
+    def _take(self, delivered: str) -> None:
+        """Run the first job in the queue, which need not be the one whose delivery woke this worker."""
+        try:
+            if self._trainer.warm(self.stopping) and (attempt := self._claim_first(delivered)):
+                job_id = attempt.job.id
+                self._announce(job=job_id)
+                if job_id != delivered:
+                    with suppress(YotoError):  # `reconcile` would do it, only later
+                        attempts.redeliver(self._records, delivered)
+                with structlog.contextvars.bound_contextvars(job=job_id):
                     self._attempt(attempt)
                     housekeeping.tidy(self._files, self._records, job_id)
-            except YotoError as error:
-                log.error("job left for later", cause=str(error))
-            except Exception:
-                log.exception("job left for later")
-                self._trainer.close()
-            finally:
-                self._announce(job=None)
+        except YotoError as error:
+            log.error("job left for later", job=self._info.job or delivered, cause=str(error))
+        except Exception:
+            log.exception("job left for later", job=self._info.job or delivered)
+            self._trainer.close()
+        finally:
+            self._announce(job=None)
 
-    def _claim(self, job_id: str) -> Attempt | None:
-        return patiently(lambda: Attempt.claim(self._records, job_id, self._info.name), self.stopping)
+    def _claim_first(self, delivered: str) -> Attempt | None:
+        waiting = patiently(lambda: self._records.queue.first(self._devices()), self.stopping)
+        for job_id in [*waiting, delivered]:
+            claim = partial(Attempt.claim, self._records, job_id, self._info.name)
+            if attempt := patiently(claim, self.stopping):
+                return attempt
+        return None
 
     def _attempt(self, attempt: Attempt) -> None:
         log.info("attempt started", attempt=attempt.job.attempts, model=attempt.job.model)

@@ -10,7 +10,10 @@ from yoto_cli.output.watching import follow, published
 from yoto_cli.parsing.options import Home, JobFile, Json, Read, Url, group
 from yoto_cli.stack.connection import connect
 from yoto_client.http.client import Client
+from yoto_spec.errors import NotFound
+from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.status import Job, Status
+from yoto_spec.schema import parse
 
 JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
 
@@ -19,6 +22,7 @@ def submit(
     job_file: JobFile,
     wait: Annotated[bool, Option(help="Show progress until the job finishes.")] = True,
     key: Annotated[str | None, Option(help="Submitting again with the same key gives the same job.")] = None,
+    priority: Annotated[int | None, Option(help="Higher starts first. Overrides the job file's.")] = None,
     read: Read = None,
     url: Url = None,
     home: Home = None,
@@ -30,6 +34,8 @@ def submit(
     from yoto_cli.parsing.flags import read_options
 
     spec, options = read_job(job_file), read_options(read)
+    if priority is not None:
+        spec = parse(JobSpec, spec.model_dump(exclude_unset=True) | {"priority": priority})
     with connect(url, home, needs_queue=True) as client:
         upload = uploader(client, options)
         spec = with_uploads(spec, job_file.parent, upload, lambda path: client.upload_parameters(path).id)
@@ -70,6 +76,8 @@ def show(job: JobId, url: Url = None, home: Home = None, json: Json = False) -> 
     if json:
         return show_json(found)
     details = _summary(found) | {
+        "position": found.position,
+        "priority": found.spec.priority,
         "dataset": found.spec.dataset,
         "device": found.device,
         "worker": found.worker,
@@ -117,7 +125,7 @@ def workers(url: Url = None, home: Home = None, json: Json = False) -> None:
                 "name": each.name,
                 "devices": " ".join(each.devices),
                 "gpu": each.gpu,
-                "job": each.job,
+                "job": each.job if each.ready else "(starting)",
             },
             json,
             "live workers",
@@ -131,7 +139,14 @@ def _follow(client: Client, job: Job, json: bool) -> None:
     elif job.audits:
         say(f"{job.id} has succeeded; `yoto models audits {job.audits}` shows its gap")
     else:
-        say(published(job.model, job.version, client.model(job.model).version))
+        say(published(job.model, job.version, _live_version(client, job.model)))
+
+
+def _live_version(client: Client, model: str) -> int | None:
+    try:
+        return client.model(model).version
+    except NotFound:  # the model was deleted while the job ran
+        return None
 
 
 def _summary(job: Job) -> dict[str, object]:

@@ -13,7 +13,7 @@ from yoto_spec.job.status import Job, StatusChanged
 
 @contextmanager
 def training_display() -> Iterator[Callable[[Report | StatusChanged], None]]:
-    """Shows each report that it is given: as a bar on a terminal, and elsewhere as a line for each tenth."""
+    """Give a function that shows reports: as a bar on a terminal, and elsewhere as a line for each tenth."""
     tenths = set()
     with progress_bar() as bar:
         task = bar.add_task("starting", total=None, detail="")
@@ -21,7 +21,8 @@ def training_display() -> Iterator[Callable[[Report | StatusChanged], None]]:
         def show(report: Report | StatusChanged) -> None:
             match report:
                 case Started(steps=steps, device=device, resumed_from=step):
-                    remark(f"training for {steps:,} steps on {device}" + f", from step {step}" * bool(step))
+                    resumed = f", from step {step}" if step else ""
+                    remark(f"training for {steps:,} steps on {device}{resumed}")
                     bar.update(task, description="training", total=steps, completed=step or 0)
                 case Progress(step=step, steps=steps):
                     detail = f"eta {timedelta(seconds=round(report.eta_seconds))}  {pairs(report.losses)}"
@@ -40,7 +41,7 @@ def training_display() -> Iterator[Callable[[Report | StatusChanged], None]]:
 
 
 def follow(client: Client, job: Job) -> Job:
-    """Show a job until it succeeds; any other end is raised."""
+    """Show a job until it finishes. Raises `TrainingFailed` unless it succeeds."""
     if job.waiting:
         remark(f"waiting: {job.waiting}", "yellow")
     try:
@@ -53,9 +54,9 @@ def follow(client: Client, job: Job) -> Job:
     return succeeded(client.job(job.id))
 
 
-def published(model: str, version: int | None, live: int) -> str:
+def published(model: str, version: int | None, live: int | None) -> str:
+    """Say whether a new version is live, and if not, how to promote it."""
     if version == live:
         return f"{model}@{version} is live"
-    return (
-        f"{model}@{version} is ready; version {live} stays live until `yoto models promote {model}@{version}`"
-    )
+    meanwhile = f"version {live} stays live" if live else "no version is live"
+    return f"{model}@{version} is ready; {meanwhile} until `yoto models promote {model}@{version}`"

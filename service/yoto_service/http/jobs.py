@@ -10,7 +10,8 @@ from anyio import to_thread
 from fastapi import APIRouter, Header, Response
 from fastapi.sse import EventSourceResponse, format_sse_event
 
-from yoto_service.http.context import Api, Context, Paging
+from yoto_service.http.context import Api, Caller, Paging
+from yoto_service.management.context import Context
 from yoto_spec.errors import NotFound, Unavailable
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.status import Event, Job, Status, WorkerInfo
@@ -28,6 +29,7 @@ _RECONNECT_MILLISECONDS = 1000
 @router.post("/jobs", status_code=202)
 def submit(
     api: Api,
+    caller: Caller,
     spec: JobSpec,
     response: Response,
     idempotency_key: Annotated[str | None, Header(max_length=256)] = None,
@@ -38,7 +40,9 @@ def submit(
         job = api.jobs.submit(spec, idempotency_key)
     else:
         pinned = api.intake.pin(spec)
-        job = api.jobs.submit(pinned, idempotency_key, written=spec, needs=api.intake.needs(pinned))
+        job = api.jobs.submit(
+            pinned, idempotency_key, written=spec, needs=api.intake.needs(pinned), by=caller
+        )
     log.info("job submitted", job=job.id)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
@@ -46,17 +50,19 @@ def submit(
 
 @router.get("/jobs")
 def list_jobs(api: Api, window: Paging, status: Status | None = None, model: Name | None = None) -> Page[Job]:
-    """Newest first."""
+    """List jobs, newest first."""
     return api.jobs.list(*window, status=status, model=model)
 
 
 @router.get("/jobs/{id}")
 def get_job(api: Api, id: str) -> Job:
+    """Get a job. A queued one has its `position`, and `waiting` says why it has not started."""
     return api.jobs.get(id)
 
 
 @router.post("/jobs/{id}/cancel")
 def cancel(api: Api, id: str) -> Job:
+    """Stop a job. It can be resumed."""
     return api.jobs.cancel(id)
 
 
@@ -123,5 +129,5 @@ async def _news(api: Context, job_id: str, after: str | None) -> tuple[Sequence[
 
 @router.get("/workers")
 def list_workers(api: Api, window: Paging) -> Page[WorkerInfo]:
-    """The live workers, with their devices."""
+    """List the live workers, with their devices."""
     return window.of({worker.name: worker for worker in api.jobs.workers()})

@@ -11,6 +11,8 @@ from yoto_store.jobs.store import JobStore
 
 
 class JobMetrics(Collector):
+    """A Prometheus collector for the queue and the workers."""
+
     def __init__(self, jobs: JobStore) -> None:
         self._jobs = jobs
 
@@ -19,7 +21,7 @@ class JobMetrics(Collector):
             stats = self._jobs.stats()
         except Unavailable:
             stats = None
-        yield GaugeMetricFamily("yoto_redis_up", "Whether Redis answered.", stats is not None)
+        yield GaugeMetricFamily("yoto_redis_up", "Whether Redis answered as a primary.", stats is not None)
         if stats is None:
             return
         queued = GaugeMetricFamily("yoto_jobs_queued", "Jobs that wait for a worker.", labels=["device"])
@@ -31,4 +33,4 @@ class JobMetrics(Collector):
         yield from (queued, outcomes)
         yield GaugeMetricFamily("yoto_jobs_running", "Jobs that are training.", stats.running)
         yield GaugeMetricFamily("yoto_steps_per_second", "Over all running jobs.", stats.steps_per_second)
-        yield GaugeMetricFamily("yoto_workers", "Live workers.", stats.workers)
+        yield GaugeMetricFamily("yoto_workers", "Workers that are ready.", stats.workers)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from yoto_spec.job.progress import Progress, RateSearch, Report
-from yoto_spec.job.spec import JobSpec
+from yoto_spec.job.spec import Device, JobSpec
 from yoto_spec.schema import Record, Stored
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -23,12 +23,14 @@ class Job(Stored):
     model: str
     #: The version that the job published.
     version: int | None = None
-    #: The version that the job is a fixed-λ rival of, as `income@3`. Such a job publishes nothing.
+    #: For a fixed-λ job of an audit, the audited version, as `income@3`. Such a job publishes nothing.
     audits: str | None = None
     #: The step of the checkpoint that the latest attempt went on from.
     resumed_from: int | None = None
     error: str | None = None
-    #: Why a queued job cannot start, when no live worker can take it.
+    #: A queued job's place, from 1, among the jobs that wait for the same workers.
+    position: int | None = None
+    #: Why a queued job has not started, unless a free worker is about to take it.
     waiting: str | None = None
     #: The job as submitted, with its datasets and `init_from` pinned.
     spec: JobSpec
@@ -75,7 +77,14 @@ class WorkerInfo(Record):
     gpu: str | None = None
     #: The job that it is running.
     job: str | None = None
+    #: False until it has loaded the engine, and has checked its GPU, the file store and Redis.
+    ready: bool = True
+    #: How long it may stay silent before it counts as dead.
+    lease_seconds: float = 10
     started_at: datetime
+
+    def can_run(self, device: Device) -> bool:
+        return device == "auto" or device in self.devices
 
 
 class QueueStats(Record):
@@ -86,4 +95,5 @@ class QueueStats(Record):
     outcomes: dict[str, int]
     #: The sum over the running jobs.
     steps_per_second: float
+    #: The workers that are ready.
     workers: int

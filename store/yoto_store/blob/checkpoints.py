@@ -4,7 +4,7 @@ from yoto_store.blob.files import Files
 
 
 class Checkpoints:
-    """One attempt's view of them. It never touches a later attempt's, so a stale worker does no harm."""
+    """The checkpoints of one attempt and the earlier ones. A stale worker cannot touch a later attempt's."""
 
     def __init__(self, files: Files, job: str, attempt: int) -> None:
         self._files = files
@@ -17,12 +17,12 @@ class Checkpoints:
         return [key for key in reversed(self._files.keys(self._folder)) if key < later]
 
     def load(self, key: str) -> bytes:
-        """The last one loaded is taken to be the one that the run goes on from."""
+        """Read a checkpoint. The last one read counts as good, since the run goes on from it."""
         self._last_good = key
         return self._files.get(key) or b""
 
     def save(self, step: int, data: bytes) -> None:
-        """Keep this one and the last good one. Nothing is deleted until the new one is whole."""
+        """Write a checkpoint, and then delete all others but the last good one."""
         key = f"{self._folder}/{self._attempt:06}-{step:012}"
         self._files.put(key, data)
         if key != self._last_good:

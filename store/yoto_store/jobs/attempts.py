@@ -1,19 +1,23 @@
-"""A worker's side of a job: taking it, reporting on it and ending it, and noticing workers that are gone.
+"""A worker's side of a job: claiming it, reporting on it and ending it, and recovering from dead workers.
 
-Each time a job is taken, its `attempts` rises. That number is the fence: what a worker asks for is done only
-while the record still runs under its number, however long the worker was frozen or cut off.
+Each claim raises the job's `attempts`, which serves as a fencing token: a worker's write takes effect only
+while the job still runs under that number, however long the worker was frozen or cut off.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from typing import cast
 
 from redis.client import Pipeline
 
-from yoto_spec.errors import NotFound
+from yoto_spec.errors import NotFound, Unreadable
 from yoto_spec.job.progress import Note, Progress, RateSearch, Report, Started
 from yoto_spec.job.status import Job
 from yoto_spec.model.state import Staged
-from yoto_store.jobs.records import JobRecord, JobRecords, index_key, job_key, reachable
+from yoto_store.jobs import worker_registry
+from yoto_store.jobs.connection import cap_expiry, check_primary, info, reachable
+from yoto_store.jobs.records import JobRecord, JobRecords, index_key, job_key
 from yoto_store.paging import members
 
 #: How many attempts in a row may die before a new checkpoint. A kill may be no fault of the job's.
@@ -28,15 +32,21 @@ class Superseded(Exception):
 
 
 class Attempt:
-    """One worker's turn at one job. Every method may be repeated after `Unavailable`."""
+    """One worker's run of one job. Every method may be repeated after `Unavailable`."""
 
     def __init__(self, records: JobRecords, job: JobRecord) -> None:
         self._records = records
         self.job = job
+        self._clock_start = time.monotonic() - job.running_seconds
+
+    @property
+    def running_seconds(self) -> float:
+        """How long this attempt and the earlier ones have run, since the job was submitted or resumed."""
+        return time.monotonic() - self._clock_start
 
     @classmethod
     def claim(cls, records: JobRecords, job_id: str, worker: str) -> "Attempt | None":
-        """Take a job, unless it is no longer queued: RQ may deliver an id more than once."""
+        """Take a job, unless another worker was faster or it is no longer queued."""
 
         def decide(job: JobRecord) -> JobRecord:
             if job.status != "queued":
@@ -46,22 +56,23 @@ class Attempt:
 
         try:
             job = records.change(job_id, decide)
-        except NotFound:
+        except (NotFound, Unreadable):
             return None
         return cls(records, job) if (job.status, job.worker) == ("running", worker) else None
 
     def check(self) -> None:
+        """Raise `Superseded` if the job is no longer this attempt's."""
         self._change(lambda job: job)
 
     def renew(self) -> None:
         self.check()
-        with reachable():
+        with reachable(self._records.redis):
             self._records.renew(self._records.redis, self.job.id)
 
     def report(self, reports: Sequence[Report], checkpointed: bool = False) -> None:
-        """Record news of the run, and whether it has saved a checkpoint further on than it began."""
+        """Record the run's reports. `checkpointed` says that it has saved new work."""
         self._change(
-            lambda job: _informed(job, reports).but(crashes=0 if checkpointed else job.crashes), reports
+            lambda job: _with_reports(job, reports).but(crashes=0 if checkpointed else job.crashes), reports
         )
 
     def decide(self, staged: Staged) -> None:
@@ -75,19 +86,20 @@ class Attempt:
         self._change(lambda job: job.but(status="failed", error=error))
 
     def release(self) -> None:
-        """Give the job back, through no fault of its own."""
+        """Return the job to the queue, without counting a crash."""
         self._change(lambda job: job.but(status="queued"))
 
     def crash(self, cause: str, killed: bool) -> None:
         """Try again after the process died, unless that keeps happening."""
         note = _crash_note(self.job, cause)
-        self._change(lambda job: _crashed(_informed(job, [note]), cause, killed), [note])
+        self._change(lambda job: _crashed(_with_reports(job, [note]), cause, killed), [note])
 
     def _change(self, decide: Callable[[JobRecord], JobRecord], reports: Sequence[Report] = ()) -> None:
         def fenced(job: JobRecord) -> JobRecord:
             if (job.status, job.attempts) != ("running", self.job.attempts):
                 raise Superseded(job.status)
-            return decide(job)
+            changed = decide(job)
+            return job if changed is job else changed.but(running_seconds=self.running_seconds)
 
         try:
             self.job = self._records.change(self.job.id, fenced, reports)
@@ -96,56 +108,62 @@ class Attempt:
 
 
 def smaller_batches(job: Job) -> str:
-    """The fix for running out of memory."""
+    """Advise on a job that ran out of memory."""
     if half := (job.batch_size or job.spec.batch_size or 0) // 2:
         return f"submit it again with batch_size: {half}, or use a worker with more memory"
     return "use a smaller network, less data or a worker with more memory"
 
 
 def take_turn(records: JobRecords, chore: str, seconds: float) -> bool:
-    """True for one caller in every period, so that a chore costs the same with any number of workers."""
-    with reachable():
-        return bool(records.redis.set(f"yoto:turn:{chore}", 1, nx=True, px=round(seconds * 1000)))
+    """Give True to one caller in each period, so that a chore costs the same with any number of workers."""
+    key = f"yoto:turn:{chore}"
+    with reachable(records.redis):
+        cap_expiry(records.redis, key, seconds)
+        return bool(records.redis.set(key, 1, nx=True, px=round(seconds * 1000)))
 
 
 def reconcile(records: JobRecords) -> None:
-    """Requeue the jobs of workers that went silent, and deliver again what RQ lost."""
-    for job in records.running():
+    """Requeue the jobs of workers that went silent, and put back the queued jobs that the queue lacks."""
+    check_primary(records.redis)
+    worker_registry.cap_expiries(records)
+    for job in records.with_status("running"):
         recover(records, job.id)
-
-    with reachable(), records.redis.pipeline() as pipe:
-        pipe.zrange(index_key(status="queued"), 0, -1)
-        for queue in records.queues.values():
-            pipe.lrange(queue.key, 0, -1)
-        queued, *delivered = pipe.execute()
-    lost = (job_id.decode() for job_id in set(queued).difference(*delivered))
-    for job_id, _ in members(lost, records.find):
-        _redeliver(records, job_id)
+    # Each goes to the front, so the oldest is put back last.
+    missing = sorted(records.queue.missing(index_key(status="queued")), reverse=True)
+    for job_id, _ in members(missing, records.find):
+        redeliver(records, job_id)
 
 
 def recover(records: JobRecords, job_id: str) -> None:
     """Requeue a running job if its lease has run out."""
+    lease, lease_seconds = job_key(job_id, "lease"), records.settings.lease_seconds
+    with reachable(records.redis):
+        if length := cast(bytes | None, records.redis.get(lease)):
+            cap_expiry(records.redis, lease, max(float(length), lease_seconds))
+            return
+    # No worker could renew while Redis was down, so all get some time after it starts.
+    # The uptime is negative if the clock has stepped back.
+    if 0 <= info(records.redis, "server")["uptime_in_seconds"] <= lease_seconds / 2:
+        return
 
     def body(pipe: Pipeline) -> None:
-        if pipe.exists(job_key(job_id, "lease")) or not (job := records.find(job_id, pipe)):
-            return
-        # No worker could renew while Redis was down, so all get some time after it starts.
-        uptime = pipe.info("server")["uptime_in_seconds"]
-        if job.status == "running" and uptime > records.settings.lease_seconds / 2:
+        job = records.find(job_id, pipe)
+        if job and job.status == "running" and not pipe.exists(lease):
             cause = f"worker {job.worker} stopped answering"
             note = _crash_note(job, cause)
             pipe.multi()
-            records.write(pipe, job, _crashed(_informed(job, [note]), cause, killed=True), [note])
+            records.write(pipe, job, _crashed(_with_reports(job, [note]), cause, killed=True), [note])
 
-    records.transaction(body, job_key(job_id), job_key(job_id, "lease"))
+    records.transaction(body, job_key(job_id), lease)
 
 
-def _redeliver(records: JobRecords, job_id: str) -> None:
+def redeliver(records: JobRecords, job_id: str) -> None:
+    """Make sure that a job is in the queue, if its record says that it is queued."""
+
     def body(pipe: Pipeline) -> None:
         if (job := records.find(job_id, pipe)) and job.status == "queued":
             pipe.multi()
-            pipe.lrem(records.queues[job.spec.device].key, 0, job_id)
-            records.deliver(pipe, job, at_front=True)
+            records.queue.add(pipe, job, at_front=True)
 
     records.transaction(body, job_key(job_id))
 
@@ -163,7 +181,7 @@ def _crashed(job: JobRecord, cause: str, killed: bool) -> JobRecord:
     return job.but(status="failed", crashes=crashes, error=f"{error}. {fix} resume the job")
 
 
-def _informed(job: JobRecord, reports: Sequence[Report]) -> JobRecord:
+def _with_reports(job: JobRecord, reports: Sequence[Report]) -> JobRecord:
     for report in reports:
         match report:
             case Started(steps=steps, device=device, batch_size=size, resumed_from=step):

@@ -2,40 +2,36 @@
 
     yoto:job:<id>                   the record, which is the truth about the job
     yoto:job:<id>:events            a stream of its events
-    yoto:job:<id>:lease             exists while a worker vouches for the running attempt
+    yoto:job:<id>:lease             exists while the worker of the running attempt is alive
     yoto:jobs:<model>:<status>      sorted ids, for each filter of a listing
     yoto:needed:<what>              the unfinished jobs that need a dataset, a version or parameters
     yoto:key:<hash>                 the job that an idempotency key made
     yoto:outcomes                   counters
 
-Indexes, counters, status events and RQ's delivery all follow from the record, in the same transaction.
+Indexes, counters, status events and the queue all follow from the record, in the same transaction.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Any, Self, cast, get_args
+from typing import Any, Self, cast
 
-from redis import Redis, RedisError
-from redis.backoff import NoBackoff
+from pydantic import AliasChoices, AliasPath, Field
+from redis import ReadOnlyError, Redis
 from redis.client import Pipeline
-from redis.retry import Retry
-from rq import Queue
-from rq.job import Job as Delivery
-from rq.serializers import JSONSerializer
 
-from yoto_spec.errors import InvalidInput, NotFound, Unavailable, quote
+from yoto_spec.errors import NotFound, quote
 from yoto_spec.job.progress import Report
-from yoto_spec.job.spec import Device
+from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.status import Job, Status, StatusChanged
 from yoto_spec.model.state import Staged
 from yoto_spec.names import check_name
-from yoto_store.jobs import local_redis
+from yoto_store.jobs.connection import connect as connect
+from yoto_store.jobs.connection import reachable, reconnect
+from yoto_store.jobs.queue import JobQueue
 from yoto_store.paging import members
 from yoto_store.settings import StoreSettings
 
 OUTCOMES = "yoto:outcomes"
-QUEUES: dict[Device, str] = {device: f"yoto-{device}" for device in get_args(Device)}
 
 
 class JobRecord(Job):
@@ -43,38 +39,22 @@ class JobRecord(Job):
 
     #: Attempts in a row that died before a new checkpoint.
     crashes: int = 0
-    #: The files that the job has decided to publish. From then on it can only succeed.
+    #: How long its attempts have run since it was submitted or resumed.
+    running_seconds: float = 0
+    #: The files that the job has committed to publish. From then on it never trains again.
     staged: Staged | None = None
-    #: The datasets, versions and uploaded parameters that must not be deleted until it has finished.
+    #: The datasets, versions and uploaded parameters that it reads.
     needs: list[str] = []
-    #: Where the job's idempotency key is kept, and a hash of the spec that came with it.
-    idempotency: tuple[str, str]
+    #: The Redis key that holds its idempotency key. Release 0.1 stored it first in a pair.
+    key: str = Field(validation_alias=AliasChoices("key", AliasPath("idempotency", 0)))
+    #: The label or fingerprint of the token that submitted it, for the model's history.
+    submitted_by: str = ""
+    #: The spec that came with the idempotency key, before its names were pinned.
+    written: JobSpec | None = None
 
     def but(self, **changes: object) -> Self:
+        """Copy the record with some fields changed."""
         return self.model_copy(update=changes)
-
-
-def connect(settings: StoreSettings) -> Redis:
-    """A client that fails promptly. Whoever can wait for Redis to come back retries a whole transaction."""
-    try:
-        return Redis.from_url(
-            settings.redis_url or local_redis.url(settings.home),
-            protocol=2,
-            retry=Retry(NoBackoff(), 0),
-            socket_connect_timeout=2,
-            socket_timeout=5,
-            max_connections=10_000,
-        )
-    except ValueError:
-        raise InvalidInput("YOTO_REDIS_URL is not valid; write it like redis://host:6379/0") from None
-
-
-@contextmanager
-def reachable() -> Iterator[None]:
-    try:
-        yield
-    except RedisError as error:
-        raise Unavailable(f"Redis cannot be used ({error}); check that it runs, and try again") from error
 
 
 def job_key(job_id: str, part: str = "") -> str:
@@ -97,25 +77,23 @@ def _indexes(job: JobRecord | None) -> set[str]:
     if job is None:
         return set()
     listings = {index_key(model, status) for model in (None, job.model) for status in (None, job.status)}
-    return listings | set(map(users_key, [] if job.finished else job.needs))
+    held = set() if job.finished else {users_key(needed) for needed in job.needs}
+    return listings | held
 
 
 class JobRecords:
     def __init__(self, redis: Redis, settings: StoreSettings) -> None:
         self.redis = redis
         self.settings = settings
-        self.queues = {
-            device: Queue(name, connection=redis, serializer=JSONSerializer)
-            for device, name in QUEUES.items()
-        }
+        self.queue = JobQueue(redis)
 
     def find(self, job_id: str, through: Redis | None = None) -> JobRecord | None:
-        with reachable():
+        with reachable(self.redis):
             return _load(job_id, cast(bytes | None, (through or self.redis).get(job_key(job_id))))
 
     def finder(self, job_ids: Sequence[str]) -> Callable[[str], JobRecord | None]:
-        """`find` for any of these jobs, which are fetched in one call."""
-        with reachable():
+        """Fetch these jobs in one call, and give a `find` for them."""
+        with reachable(self.redis):
             found = cast(list[bytes | None], self.redis.mget(map(job_key, job_ids))) if job_ids else []
         by_id = dict(zip(job_ids, found, strict=True))
         return lambda job_id: _load(job_id, by_id[job_id])
@@ -126,23 +104,28 @@ class JobRecords:
         return job
 
     def ids(self, index: str, before: str | None = None, most: int = -1) -> list[str]:
-        """The jobs in an index, newest first."""
-        with reachable():
+        """List the jobs in an index, newest first."""
+        with reachable(self.redis):
             found = self.redis.zrevrangebylex(index, f"({before}" if before else "+", "-", start=0, num=most)
         return [job_id.decode() for job_id in cast(list[bytes], found)]
 
-    def running(self) -> list[JobRecord]:
-        return [job for _, job in members(self.ids(index_key(status="running")), self.find)]
+    def with_status(self, status: Status) -> list[JobRecord]:
+        job_ids = self.ids(index_key(status=status))
+        return [job for _, job in members(job_ids, self.finder(job_ids))]
 
     def transaction(self, body: Callable[[Pipeline], Any], *keys: str) -> Any:
         """Run `body` until none of `keys` changes under it. What it does after `multi()` is atomic."""
-        with reachable():
-            return self.redis.transaction(body, *keys, value_from_callable=True)
+        with reachable(self.redis):
+            try:
+                return self.redis.transaction(body, *keys, value_from_callable=True)
+            except ReadOnlyError:  # Redis failed over, and nothing was written
+                reconnect(self.redis)
+                return self.redis.transaction(body, *keys, value_from_callable=True)
 
     def change(
         self, job_id: str, decide: Callable[[JobRecord], JobRecord], reports: Sequence[Report] = ()
     ) -> JobRecord:
-        """Replace a record with what `decide` makes of it. Giving it back as it is changes nothing."""
+        """Replace a record with the result of `decide`. If that is the same object, nothing is written."""
 
         def body(pipe: Pipeline) -> JobRecord:
             old = self.get(job_id, pipe)
@@ -156,7 +139,8 @@ class JobRecords:
         self, pipe: Pipeline, old: JobRecord | None, new: JobRecord, reports: Sequence[Report] = ()
     ) -> JobRecord:
         events: list[Report | StatusChanged] = [*reports]
-        if moved := old is None or old.status != new.status:
+        moved = old is None or old.status != new.status
+        if moved:
             new = new.but(finished_at=datetime.now(UTC) if new.finished else None)
             events.append(StatusChanged(status=new.status, version=new.version, error=new.error))
         pipe.set(job_key(new.id), new.model_dump_json())
@@ -168,18 +152,14 @@ class JobRecords:
         return new
 
     def remove(self, pipe: Pipeline, job: JobRecord) -> None:
-        pipe.delete(job_key(job.id), job_key(job.id, "events"), job.idempotency[0])
+        pipe.delete(job_key(job.id), job_key(job.id, "events"), job.key)
         for index in _indexes(job):
             pipe.zrem(index, job.id)
 
-    def deliver(self, pipe: Pipeline, job: JobRecord, at_front: bool) -> None:
-        """Have RQ hand the job's id to a worker. The function that it names is never imported."""
-        self.queues[job.spec.device].enqueue_call(
-            "yoto.train", job_id=job.id, timeout=-1, at_front=at_front, pipeline=pipe
-        )
-
     def renew(self, through: Redis, job_id: str) -> None:
-        through.set(job_key(job_id, "lease"), 1, px=round(self.settings.lease_seconds * 1000))
+        """Extend a job's lease. Its value is its length in seconds."""
+        seconds = self.settings.lease_seconds
+        through.set(job_key(job_id, "lease"), seconds, px=round(seconds * 1000))
 
     def _move(self, pipe: Pipeline, old: JobRecord | None, new: JobRecord) -> None:
         for index in _indexes(old) - _indexes(new):
@@ -188,10 +168,9 @@ class JobRecords:
             pipe.zadd(index, {new.id: 0})
 
         if new.status == "queued":
-            self.deliver(pipe, new, at_front=old is not None and old.status == "running")
+            self.queue.add(pipe, new, at_front=old is not None and old.status == "running")
         elif old is not None and old.status == "queued":
-            pipe.lrem(self.queues[new.spec.device].key, 0, new.id)
-            pipe.delete(Delivery.key_for(new.id))
+            self.queue.remove(pipe, new)
 
         if new.status == "running":
             self.renew(pipe, new.id)

@@ -1,6 +1,5 @@
-"""What owners do to jobs: submitting, cancelling, resuming and deleting."""
+"""Submitting, cancelling, resuming and deleting jobs."""
 
-import json
 import secrets
 import time
 from collections.abc import Iterable
@@ -11,22 +10,23 @@ from typing import Self, cast
 from redis import Redis
 from redis.client import Pipeline
 
-from yoto_spec.errors import Conflict, quote
+from yoto_spec.errors import Conflict, Unavailable, quote
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.status import Job
 from yoto_store.blob.files import Files
-from yoto_store.jobs.records import JobRecord, connect, job_key, reachable
+from yoto_store.jobs.connection import connect, eviction_problem, reachable
+from yoto_store.jobs.records import JobRecord, job_key
 from yoto_store.jobs.views import JobViews
 from yoto_store.settings import StoreSettings
 
 
 def new_job_id() -> str:
-    """Ids sort by the time when they were made."""
+    """Make an id. Ids sort by time of creation."""
     return f"job-{time.time_ns() // 1000:013x}{secrets.token_hex(3)}"
 
 
 class JobStore(JobViews):
-    """Safe to share between threads. It connects on first use, so it can be made while Redis is down."""
+    """All jobs. It is thread-safe, and connects on first use, so it can be made while Redis is down."""
 
     def __init__(self, redis: Redis, files: Files, settings: StoreSettings) -> None:
         super().__init__(redis, settings)
@@ -44,14 +44,17 @@ class JobStore(JobViews):
         written: JobSpec | None = None,
         needs: Iterable[str] = (),
         audits: str | None = None,
+        by: str = "",
     ) -> Job:
         """Queue a job whose datasets are pinned by id. A key that was used before gives that job back.
 
         `written` is the spec before pinning, so that a repeat matches even if the dataset's name has moved.
         `needs` is what must outlast the job besides its own datasets.
         """
-        job_id = new_job_id()
-        content = _hash(json.dumps((written or spec).model_dump(mode="json"), sort_keys=True))
+        # Redis may have been down, or set up otherwise, when this process started.
+        if problem := eviction_problem(self._redis):
+            raise Unavailable(problem)
+        job_id, written = new_job_id(), written or spec
         # A job without a key gets its own, so that a transaction that is retried cannot queue it twice.
         key = _remembered_at(idempotency_key or job_id)
         job = JobRecord(
@@ -62,7 +65,9 @@ class JobStore(JobViews):
             audits=audits,
             needs=sorted({*spec.datasets.values(), *needs}),
             created_at=datetime.now(UTC),
-            idempotency=(key, content),
+            submitted_by=by,
+            key=key,
+            written=written if idempotency_key else None,
         )
 
         def body(pipe: Pipeline) -> JobRecord:
@@ -71,7 +76,7 @@ class JobStore(JobViews):
                 pipe.set(key, job.id)
                 return self.records.write(pipe, None, job)
             first = self.records.get(earlier.decode(), pipe)
-            if first.idempotency != job.idempotency:
+            if first.id != job.id and not _is_repeat(written, first):
                 raise Conflict(
                     f"Idempotency-Key {quote(idempotency_key)} was used for a different job ({first.id}); "
                     "send a new key"
@@ -81,7 +86,7 @@ class JobStore(JobViews):
         return self._shown(self.records.transaction(body, key), self.workers)
 
     def was_used(self, idempotency_key: str) -> bool:
-        with reachable():
+        with reachable(self._redis):
             return bool(self._redis.exists(_remembered_at(idempotency_key)))
 
     def cancel(self, job_id: str) -> Job:
@@ -106,7 +111,7 @@ class JobStore(JobViews):
         def decide(job: JobRecord) -> JobRecord:
             if job.status == "succeeded":
                 raise Conflict(f"{job.id} has succeeded; submit it again to train another version")
-            return job.but(status="queued", error=None, crashes=0) if job.finished else job
+            return job.but(status="queued", error=None, crashes=0, running_seconds=0) if job.finished else job
 
         return self._shown(self.records.change(job_id, decide), self.workers)
 
@@ -114,19 +119,25 @@ class JobStore(JobViews):
         """Forget a finished job, with its events, checkpoints and curves. The version that it made stays."""
 
         def body(pipe: Pipeline) -> None:
-            if not (job := self.records.get(job_id, pipe)).finished:
+            job = self.records.get(job_id, pipe)
+            if not job.finished:
                 raise Conflict(f"{job.id} is {job.status}; cancel it first")
+            # The files go first, because Redis may share a full disk with them.
+            for folder in ("checkpoints", "tensorboard"):
+                self._files.delete_folder(f"{folder}/{job_id}")
             pipe.multi()
             self.records.remove(pipe, job)
 
         self.records.transaction(body, job_key(job_id))
-        for folder in ("checkpoints", "tensorboard"):
-            self._files.delete_folder(f"{folder}/{job_id}")
+
+
+def _is_repeat(written: JobSpec, first: JobRecord) -> bool:
+    """Compare specs by value, so that a key still matches after an upgrade has added fields."""
+    if first.written is None:  # release 0.1 kept only the pinned spec, so names cannot be compared
+        pins = first.spec.datasets | ({"init_from": first.spec.init_from} if first.spec.init_from else {})
+        written = written.with_fields(pins)
+    return written.model_dump() == (first.written or first.spec).model_dump()
 
 
 def _remembered_at(idempotency_key: str) -> str:
-    return f"yoto:key:{_hash(idempotency_key)}"
-
-
-def _hash(text: str) -> str:
-    return sha256(text.encode(errors="backslashreplace")).hexdigest()
+    return f"yoto:key:{sha256(idempotency_key.encode(errors='backslashreplace')).hexdigest()}"

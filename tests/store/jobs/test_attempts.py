@@ -1,11 +1,22 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.support.records import job_spec
 from tests.support.waiting import wait_for
 from yoto_spec.errors import Conflict
 from yoto_spec.job.progress import Note, Started
+from yoto_spec.job.status import WorkerInfo
 from yoto_spec.model.state import Staged
-from yoto_store.jobs.attempts import MOST_CRASHES, MOST_KILLS, Attempt, Superseded, reconcile, smaller_batches
+from yoto_store.jobs.attempts import (
+    MOST_CRASHES,
+    MOST_KILLS,
+    Attempt,
+    Superseded,
+    reconcile,
+    smaller_batches,
+    take_turn,
+)
 from yoto_store.jobs.records import JobRecords, job_key
 
 STAGED = Staged(model="m", job="j", prefix="p", checksum="c")
@@ -106,15 +117,46 @@ def test_a_live_lease_is_left_alone_and_a_requeued_job_goes_first(jobs, job_id, 
     reconcile(jobs.records)
     assert jobs.get(job_id).status == "running"
     lapse()
-    assert jobs.records.queues["auto"].job_ids == [job_id, later]
+    assert jobs.records.queue.first(["auto"]) == [job_id, later]
 
 
 def test_a_delivery_that_was_taken_and_never_claimed_is_made_again(jobs, job_id):
-    queue = jobs.records.queues["auto"]
+    queue = jobs.records.queue.deliveries["auto"]
     assert queue.pop_job_id() == job_id
     for _ in range(2):
         reconcile(jobs.records)
         assert queue.job_ids == [job_id]
+
+
+def test_a_dead_worker_is_noticed_after_the_clock_steps_back(jobs, job_id, claim):
+    settings = jobs.records.settings.model_copy(update={"lease_seconds": 0.2})
+    records = JobRecords(jobs.records.redis, settings)
+    worker = WorkerInfo(
+        name="w", host="h", pid=1, devices=["cpu"], lease_seconds=0.2, started_at=datetime.now(UTC)
+    )
+    Attempt.claim(records, job_id, "w")
+    # Expiry times are absolute, so this is what Redis holds once its clock has gone back an hour.
+    records.redis.set(job_key(job_id, "lease"), 0.2, ex=3600)
+    records.redis.set("yoto:worker:w", worker.model_dump_json(), ex=3600)
+    records.redis.sadd("yoto:workers", "w")
+    records.redis.set("yoto:turn:reconcile", 1, ex=3600)
+
+    wait_for(lambda: take_turn(records, "reconcile", 0.1))
+    wait_for(
+        lambda: reconcile(records) or (jobs.records.get(job_id).status == "queued" and not jobs.workers())
+    )
+
+
+def test_running_time_adds_up_over_attempts_until_the_job_is_resumed(jobs, job_id, claim):
+    first = claim()
+    wait_for(lambda: first.running_seconds > 0.05)
+    first.release()
+    second = claim()
+    assert second.job.running_seconds > 0.05
+    assert second.running_seconds >= second.job.running_seconds
+    second.fail("too long")
+    jobs.resume(job_id)
+    assert claim().job.running_seconds == 0
 
 
 def test_an_unreadable_record_holds_up_no_other_job(jobs, job_id, claim, lapse):

@@ -32,7 +32,7 @@ def test_one_key_makes_one_job_however_many_send_it(jobs):
     assert not jobs.was_used("key")
     with ThreadPoolExecutor(8) as pool:
         (only,) = set(pool.map(lambda _: jobs.submit(job_spec(), "key").id, range(32)))
-    assert jobs.records.queues["auto"].job_ids == [only]
+    assert jobs.records.queue.deliveries["auto"].job_ids == [only]
     assert jobs.was_used("key")
     with pytest.raises(Conflict, match=f"different job \\({only}\\)"):
         jobs.submit(job_spec(seed=1), "key")
@@ -64,9 +64,10 @@ def test_listing_is_newest_first_and_filters(jobs):
 
 def test_cancel_and_resume_move_the_delivery_and_the_hold_on_datasets(jobs):
     job = jobs.submit(job_spec(device="cpu", split={"test": "held"}))
-    queue, events = jobs.records.queues["cpu"], job_key(job.id, "events")
+    queue, events = jobs.records.queue.deliveries["cpu"], job_key(job.id, "events")
     assert jobs.cancel(job.id) == jobs.cancel(job.id)
     assert (queue.job_ids, jobs.using("d"), jobs.using("held")) == ([], [], [])
+    assert (jobs.resumable("held"), jobs.resumable("other")) == ([job.id], [])
     assert jobs.records.redis.ttl(events) > 0
     assert jobs.resume(job.id) == jobs.resume(job.id) == job
     assert queue.job_ids == jobs.using("d") == jobs.using("held") == [job.id]
@@ -80,7 +81,7 @@ def test_deleting_a_finished_job_leaves_nothing(jobs, folder):
         jobs.delete(job.id)
     jobs.cancel(job.id)
     jobs.delete(job.id)
-    assert set(jobs.records.redis.keys()) == {b"rq:queues", b"yoto:outcomes"}
+    assert set(jobs.records.redis.keys()) == {b"rq:queues", b"yoto:outcomes", b"yoto:arrivals"}
     assert folder.keys("checkpoints") == {}
     for call in (jobs.get, jobs.cancel, jobs.resume, jobs.delete, jobs.events):
         with pytest.raises(NotFound, match=job.id):
@@ -114,8 +115,12 @@ def test_a_job_says_when_no_worker_can_take_it(jobs):
     worker_registry.announce(jobs.records, worker)
     assert jobs.workers() == [worker]
     assert jobs.get(anywhere).waiting is None
+    worker_registry.announce(jobs.records, worker.model_copy(update={"ready": False}))
+    assert (jobs.get(anywhere).waiting, jobs.stats().workers) == ("a worker is starting", 0)
+    worker_registry.announce(jobs.records, worker)
     assert "no live worker has a GPU" in jobs.get(on_gpu).waiting
     worker_registry.announce(jobs.records, worker.model_copy(update={"devices": ["cpu", "cuda"]}))
+    jobs.cancel(anywhere)
     assert jobs.get(on_gpu).waiting is None
     worker_registry.retire(jobs.records, "w")
     assert jobs.workers() == []
@@ -140,4 +145,4 @@ def test_an_accepted_job_outlives_a_killed_redis(tmp_path):
             jobs.submit(job_spec())
         redis.start()
         assert jobs.list().items == [job] == [jobs.submit(job_spec(), "key")]
-        assert jobs.records.queues["auto"].job_ids == [job.id]
+        assert jobs.records.queue.deliveries["auto"].job_ids == [job.id]
