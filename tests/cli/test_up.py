@@ -1,14 +1,20 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import psutil
 import pytest
 
 from tests.support.bundles import DEMAND, SHOP_INPUTS, demand_bundle, shop_columns, write_csv
+from tests.support.records import job_spec
+from tests.support.redis import LocalRedis
 from tests.support.stack import Up, is_alive, publish
 from tests.support.waiting import wait_for
 from yoto_spec.errors import Unavailable
+from yoto_store.jobs import local_redis
+from yoto_store.jobs.store import JobStore
+from yoto_store.settings import StoreSettings
 
 
 def test_the_stack_heals_stops_in_order_and_never_leaves_a_process(tmp_path):
@@ -55,6 +61,34 @@ def test_the_stack_heals_stops_in_order_and_never_leaves_a_process(tmp_path):
         processes = up.descendants()
         up.stop(signal.SIGKILL)
         wait_for(lambda: not list(filter(is_alive, processes)), timeout=20)
+
+
+def test_a_damaged_or_open_home_is_mended_and_inference_never_waits_for_redis(tmp_path):
+    home = tmp_path / "home"
+    publish(home, "ready", demand_bundle())
+    with LocalRedis(home), closing(JobStore.open(StoreSettings(home=home))) as jobs:
+        job = jobs.cancel(jobs.submit(job_spec()).id)
+    (log,) = (home / "redis").rglob("*.incr.aof")
+    whole = log.read_bytes()
+    log.write_bytes(b"damaged beyond repair\r\n" + whole)
+    for folder in (home, home / "store"):
+        folder.chmod(0o755)
+
+    with Up(home) as up:
+        assert [folder.stat().st_mode & 0o777 for folder in (home, home / "store")] == [0o700, 0o700]
+        assert up.client.predict("ready", SHOP_INPUTS).version == 1
+        assert not _answers(up)
+        ports = {each.laddr.port for each in up.part("serve").net_connections() if each.status == "LISTEN"}
+        assert ports == {int(up.grpc.rpartition(":")[2])}
+
+        # As a power cut leaves it: half of a transaction, and then blocks that were never written.
+        (tmp_path / "log").write_bytes(whole + b"*1\r\n$5\r\nMULTI\r\n*3\r\n$3\r\nSE" + bytes(5000))
+        (tmp_path / "log").replace(log)
+        assert wait_for(lambda: _answers(up)) == [job]
+
+        local_redis.socket_path(home).unlink()
+        wait_for(local_redis.socket_path(home).exists)
+        assert wait_for(lambda: _answers(up)) == [job]
 
 
 def _answers(up):

@@ -7,6 +7,7 @@ from typer import Option
 
 from yoto_cli.output.terminal import say
 from yoto_cli.parsing.options import Home
+from yoto_cli.stack.homes import make_private
 
 if TYPE_CHECKING:
     from yoto_service.base.settings import ServiceSettings
@@ -27,7 +28,7 @@ def up(home: Home = None, host: Host = None, http_port: HttpPort = None, grpc_po
     """Run Redis, the API, a worker and inference, until Ctrl-C."""
     from yoto_cli.stack.local import running
 
-    settings = settings_from(home=home, host=host, http_port=http_port, grpc_port=grpc_port)
+    settings = writer_settings(home=home, host=host, http_port=http_port, grpc_port=grpc_port)
     with suppress(KeyboardInterrupt), running(settings) as stack:
         say(
             "yoto-serve is ready. Ctrl-C stops it.",
@@ -42,14 +43,14 @@ def api(home: Home = None, host: Host = None, http_port: HttpPort = None) -> Non
     """Run the HTTP API."""
     from yoto_service.http.app import run_api
 
-    run_api(settings_from(home=home, host=host, http_port=http_port))
+    run_api(writer_settings(home=home, host=host, http_port=http_port))
 
 
 def worker(home: Home = None) -> None:
     """Run a worker, which trains one job at a time."""
     from yoto_workers.worker import work
 
-    work(settings_from(home=home))
+    work(writer_settings(home=home))
 
 
 def serve(
@@ -65,8 +66,15 @@ def serve(
     serve(settings_from(home=home, host=host, http_port=http_port, grpc_port=grpc_port, processes=processes))
 
 
+def writer_settings(**flags: Any) -> "ServiceSettings":
+    """Read the settings of a command that writes to its home, and make that home private."""
+    settings = settings_from(**flags)
+    make_private(settings.home)
+    return settings
+
+
 def settings_from(**flags: Any) -> "ServiceSettings":
-    """The `YOTO_*` variables, overridden by the flags that were given."""
+    """Read the `YOTO_*` variables, overridden by the flags that were given."""
     from yoto_service.base.settings import ServiceSettings
 
     return ServiceSettings(**{name: value for name, value in flags.items() if value is not None})

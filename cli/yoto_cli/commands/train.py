@@ -1,6 +1,6 @@
 """`yoto train`."""
 
-from yoto_cli.commands.servers import settings_from
+from yoto_cli.commands.servers import writer_settings
 from yoto_cli.output.terminal import say
 from yoto_cli.output.watching import published
 from yoto_cli.parsing.documents import read_job
@@ -14,5 +14,5 @@ def train(job_file: JobFile, home: Home = None, read: Read = None) -> None:
 
     from yoto_cli.local_training import train_here
 
-    version, live = train_here(spec, job_file, options, settings_from(home=home))
+    version, live = train_here(spec, job_file, options, writer_settings(home=home))
     say(published(spec.model, version, live))

@@ -12,13 +12,18 @@ from yoto_spec.errors import InvalidInput, Unavailable
 
 
 def connect(url: str | None, home: Path | None, *, needs_queue: bool = False) -> Client:
-    """The server that was named, or else the `yoto up` on the home folder, or else that folder itself.
+    """Make a client for the first of these that applies.
 
-    When neither is named, a server at the default address comes before the default folder itself.
+    1. The server that `url` or YOTO_URL names.
+    2. The `yoto up` that is running on the home folder.
+    3. A server at the default address, unless a home or a store was named.
+    4. The home folder itself, through an API within this process.
     """
     if url and home:
         raise InvalidInput("--url and --home each say where to look; give one")
-    if url := url or (None if home else os.environ.get("YOTO_URL")):
+    if not home:
+        url = url or os.environ.get("YOTO_URL")
+    if url:
         return Client(url)
 
     from yoto_store.settings import StoreSettings
@@ -49,5 +54,5 @@ def is_listening(host: str | None, port: int | None) -> bool:
 
 
 def from_here(host: str) -> str:
-    """How this machine reaches a server that listens on `host`."""
+    """Give the address at which this machine reaches a server that listens on `host`."""
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)

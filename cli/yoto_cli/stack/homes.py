@@ -1,8 +1,9 @@
-"""The lock that one `yoto up` holds on its home folder, which also tells other commands its address."""
+"""A home folder's permissions, and the lock file in which `yoto up` tells other commands its address."""
 
 import fcntl
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -11,9 +12,18 @@ from yoto_spec.errors import Conflict
 _LOCK = "up.lock"
 
 
+def make_private(home: Path) -> None:
+    """Close a home to other users. One that is open to its group alone was shared on purpose, and stays."""
+    with suppress(OSError):  # it does not exist yet, or another user owns it
+        mode = home.stat().st_mode
+        is_like_tmp = mode & stat.S_ISVTX
+        if mode & stat.S_IRWXO and not is_like_tmp:
+            home.chmod(stat.S_IRWXU)
+
+
 @contextmanager
 def claim(home: Path) -> Iterator[IO[str]]:
-    """Hold a home. Whoever does writes the API's address to the file."""
+    """Lock a home for one `yoto up`, which then writes the API's address to the file."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (home / _LOCK).open("a") as lock:
         if not _take(lock, fcntl.LOCK_EX):
@@ -23,10 +33,11 @@ def claim(home: Path) -> Iterator[IO[str]]:
 
 
 def served_at(home: Path) -> str | None:
-    """The address of the API that is running on a home, if one is."""
+    """Give the address of the API that is running on a home, if one is."""
     try:
         with (home / _LOCK).open() as lock:
-            return None if _take(lock, fcntl.LOCK_SH) else lock.read() or None
+            is_running = not _take(lock, fcntl.LOCK_SH)
+            return (lock.read() or None) if is_running else None
     except FileNotFoundError:
         return None
 

@@ -4,10 +4,12 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, NoReturn
 
+from yoto_cli.output.terminal import remark
 from yoto_cli.stack.connection import from_here, is_listening
 from yoto_cli.stack.homes import claim
 from yoto_cli.stack.supervisor import Part
@@ -20,12 +22,16 @@ from yoto_store.jobs.store import JobStore
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 180
+# Redis opens its socket before it loads its data, so this is ample.
+_SOCKET_SECONDS = 5
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _YOTO = [sys.executable, "-P", "-m", "yoto_cli"]
 
 
 @dataclass
 class Stack:
+    """A running stack: its addresses and its processes."""
+
     url: str
     grpc_address: str
     parts: Sequence[Part]
@@ -37,9 +43,25 @@ class Stack:
                 part.keep_alive()
 
 
+class _Redis(Part):
+    """The embedded Redis. It is also restarted when its socket is removed, as by a cleaner of /tmp."""
+
+    def __init__(self, home: Path, jobs: JobStore, log: IO[bytes] | None) -> None:
+        super().__init__("Redis", lambda: local_redis.command(home), lambda _: _answers(jobs), log=log)
+        self._home = home
+        self._socket = local_redis.socket_path(home)
+
+    def keep_alive(self) -> None:
+        with suppress(OSError):
+            local_redis.keep_reserve(self._home)
+        if self.uptime() > _SOCKET_SECONDS and not self._socket.exists():
+            self.ask_to_stop()
+        super().keep_alive()
+
+
 @contextmanager
 def running(settings: ServiceSettings, log: IO[bytes] | None = None) -> Iterator[Stack]:
-    """Run every part until the block ends. Within it, SIGTERM and SIGHUP are Ctrl-C too."""
+    """Run every part until the block ends. Within it, SIGTERM and SIGHUP act as Ctrl-C does."""
     # What would stop a part is reported once, from here.
     Access(settings)
     scheme = "https" if tls_files(settings) else "http"
@@ -48,33 +70,38 @@ def running(settings: ServiceSettings, log: IO[bytes] | None = None) -> Iterator
         host = from_here(settings.host)
         shared = {"YOTO_HOME": str(settings.home), "YOTO_HOST": settings.host}
 
-        def part(name: str, is_ready: Callable[[int], bool], **ports: str) -> Part:
-            return Part(f"yoto {name}", [*_YOTO, name], is_ready, shared | ports, log)
+        def part(name: str, is_ready: Callable[[int], bool], **variables: str) -> Part:
+            return Part(f"yoto {name}", lambda: [*_YOTO, name], is_ready, shared | variables, log)
 
         services = [
-            part("worker", lambda pid: any(worker.pid == pid for worker in jobs.workers())),
+            part("worker", lambda pid: _is_listed(pid, jobs)),
             part("api", lambda _: is_listening(host, http_port), YOTO_HTTP_PORT=str(http_port)),
-            # The API has the REST inference routes as well, so this one's may be on any port.
             part(
                 "serve",
                 lambda _: is_listening(host, grpc_port),
                 YOTO_GRPC_PORT=str(grpc_port),
-                YOTO_HTTP_PORT="0",
+                YOTO_SERVE_HTTP="false",  # the API has the REST inference routes too
             ),
         ]
         redis = []
         if settings.redis_url is None:
-            redis.append(Part("Redis", local_redis.command(settings.home), lambda _: _answers(jobs), log=log))
+            local_redis.server()  # a failed download is reported here, and not retried for ever
+            redis.append(_Redis(settings.home, jobs, log))
         else:
             jobs.ping()
+            jobs.check()
 
         for number in _SIGNALS:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 cleanup.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         # Stages stop in reverse, so the worker can give its job back before Redis goes.
-        for stage in (redis, services):
-            cleanup.callback(_stop, stage)
-            _start(stage)
+        cleanup.callback(_stop, redis)
+        try:
+            _start(redis)
+        except (Unavailable, OSError) as error:
+            remark(f"{error}. Models are served, but jobs are refused until Redis runs", "yellow")
+        cleanup.callback(_stop, services)
+        _start(services)
 
         stack = Stack(f"{scheme}://{address(host, http_port)}", address(host, grpc_port), redis + services)
         lock.write(stack.url)
@@ -114,6 +141,14 @@ def _stop(parts: Sequence[Part]) -> None:
         part.ask_to_stop()
     for part in parts:
         part.wait_until_stopped()
+
+
+def _is_listed(pid: int, jobs: JobStore) -> bool:
+    """Whether a worker has registered. While Redis is down it cannot, and the stack starts without that."""
+    try:
+        return any(worker.pid == pid for worker in jobs.workers())
+    except Unavailable:
+        return True
 
 
 def _answers(jobs: JobStore) -> bool:

@@ -1,4 +1,4 @@
-"""One child process that is kept alive, and that cannot outlive us."""
+"""Supervising one child process: it is restarted when it dies, and cannot outlive this one."""
 
 import os
 import signal
@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import IO
 
 from yoto_cli.output.terminal import remark
+from yoto_spec.errors import YotoError
 
 _STOP_SECONDS = 30
 _LONGEST_PAUSE = 30
@@ -17,15 +18,17 @@ _WATCHDOG = 'read _; kill -s KILL -- "-$0"'
 
 
 class Part:
+    """One process of the local stack."""
+
     def __init__(
         self,
         name: str,
-        command: Sequence[str],
+        command: Callable[[], Sequence[str]],
         is_ready: Callable[[int], bool],
         environment: Mapping[str, str] | None = None,
         log: IO[bytes] | None = None,
     ) -> None:
-        """`is_ready` is given the process's id. Without a `log`, its output goes where ours does."""
+        """`command` is called at each start, and `is_ready` gets the pid. `log` takes the output."""
         self.name = name
         self._command = command
         self._is_ready = is_ready
@@ -37,7 +40,7 @@ class Part:
     def start(self) -> None:
         # In a session of its own it does not see the terminal's Ctrl-C, so we choose the order of stopping.
         process = subprocess.Popen(
-            self._command,
+            self._command(),
             env=self._environment,
             stdin=subprocess.DEVNULL,
             stdout=self._log,
@@ -55,20 +58,30 @@ class Part:
     def exit_status(self) -> int | None:
         return self._running[0].poll() if self._running else None
 
+    def uptime(self) -> float:
+        return time.monotonic() - self._started_at if self._running else 0
+
     def is_ready(self) -> bool:
         return self._running is not None and self._is_ready(self._running[0].pid)
 
     def keep_alive(self) -> None:
-        """Restart the process if it has died: at once the first time, and ever later if it keeps dying."""
-        now = time.monotonic()
+        """Restart the process if it has died: at once the first time, and with a growing pause after that."""
         if (status := self.exit_status()) is not None:
-            self._reap()
-            if now > self._started_at + _LONGEST_PAUSE:
+            if self.uptime() > _LONGEST_PAUSE:
                 self._pause = 0
+            self._reap()
             remark(f"{self.name} ended with status {status}; restarting it", "yellow")
-            self._restart_at, self._pause = now + self._pause, min(2 * self._pause or 1, _LONGEST_PAUSE)
-        if self._running is None and now >= self._restart_at:
-            self.start()
+            self._schedule_restart()
+        if self._running is None and time.monotonic() >= self._restart_at:
+            try:
+                self.start()
+            except (YotoError, OSError) as error:
+                remark(f"{self.name} cannot start: {error}", "yellow")
+                self._schedule_restart()
+
+    def _schedule_restart(self) -> None:
+        self._restart_at = time.monotonic() + self._pause
+        self._pause = min(max(2 * self._pause, 1), _LONGEST_PAUSE)
 
     def ask_to_stop(self) -> None:
         if self._running:
