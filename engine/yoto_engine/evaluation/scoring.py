@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from yoto_engine.nn.nests import map_tensors
+from yoto_engine.nn.nests import map_tensors, to_device
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.metrics import Scores, Statistic
 from yoto_engine.task.trainable import Batched, Examples, Trainable, count_rows
@@ -30,7 +30,7 @@ def chunks(examples: Examples | Batched, size: int, device: torch.device) -> Ite
     start = 0
     for part in parts:
         rows = slice(start, start + count_rows(part))
-        yield rows, map_tensors(lambda tensor: tensor.to(device), part)
+        yield rows, to_device(part, device)
         start = rows.stop
 
 

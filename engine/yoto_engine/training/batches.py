@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yoto_engine.nn.nests import map_tensors, tensors_in
+from yoto_engine.nn.nests import map_tensors, tensors_in, to_device
 from yoto_engine.task.trainable import Batched, Examples, count_rows
 from yoto_engine.training.plan import TrainingPlan
 from yoto_spec.errors import InvalidInput
@@ -34,7 +34,7 @@ def keep_on_device(examples: Examples | Batched | Stream, device: torch.device) 
         free, _ = torch.cuda.mem_get_info(device)
         if sum(tensor.nbytes for tensor in tensors_in(examples)) > _SHARE_FOR_DATA * free:
             return examples
-    return map_tensors(lambda tensor: tensor.to(device), examples)
+    return to_device(examples, device)
 
 
 class Feed(Protocol):
@@ -104,7 +104,7 @@ class _StreamFeed:
     def load(self, step: int) -> None:
         batches = list(islice(self._batches, self._accumulate))
         if not (self._in_place and self.current):
-            self.current[:] = map_tensors(lambda each: each.to(self._device, non_blocking=True), batches)
+            self.current[:] = to_device(batches, self._device)
             return
         for source, target in zip(tensors_in(batches), tensors_in(self.current), strict=True):
             if source.shape != target.shape:

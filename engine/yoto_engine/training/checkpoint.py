@@ -30,6 +30,8 @@ class TrainState(Stored):
     #: Validations since the last real gain.
     waited: int = 0
     schedule: dict[str, JsonValue] = {}
+    #: The edition of the defaults that the job began with, and must go on with.
+    edition: int | None = None
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,14 @@ class Loop:
         assert plan.lr is not None
         self.task, self.plan, self.examples = task, plan, examples
         self.validation, self.callbacks = validation, callbacks
-        self.state = TrainState(step=plan.steps_before, lr=plan.lr, pruned=pruner is not None)
+        start_loss = validation.overall(validation.untrained) if plan.keeps_start and not pruner else None
+        self.state = TrainState(
+            step=plan.steps_before,
+            lr=plan.lr,
+            pruned=pruner is not None,
+            best_loss=start_loss,
+            edition=plan.edition,
+        )
         self.schedule = Schedule(plan.schedule, plan.lr, plan.steps, plan.steps_per_epoch)
         self._fix_norms_at = step_that_fixes_norms(task, plan)
         # A recorded graph would not notice that the norms change their mode.

@@ -43,9 +43,13 @@ class TrainingPlan:
     prune: Pruning | None
     chunk: int
     seed: int
+    #: The edition of the job's defaults, which a checkpoint records.
+    edition: int | None
     #: In steps; by the clock if `None`.
     checkpoint_every: int | None
     saves_checkpoints: bool = True
+    #: Whether the starting parameters compete to be the best.
+    keeps_start: bool = False
     #: Steps of the same run that other loops take: the training before pruning, and the fine-tuning after it.
     steps_before: int = 0
     steps_after: int = 0
@@ -92,7 +96,7 @@ class TrainingPlan:
             schedule=schedule,
             validate_every=job.validate_every or max(steps // defaults.validations, 1),
             early_stopping=early_stopping,
-            keep_best=job.keep == "best",
+            keep_best=defaults.keep_best if job.keep is None else job.keep == "best",
             average_over=defaults.average_over if job.average else 0.0,
             balancing=defaults.balancing if is_full else 0.0,
             overshoot=OVERSHOOT if is_full else 0.0,
@@ -100,6 +104,7 @@ class TrainingPlan:
             prune=job.prune,
             chunk=defaults.chunk,
             seed=job.seed,
+            edition=job.edition,
             checkpoint_every=job.checkpoint_every,
             steps_after=steps // 2 if finetune_steps is None else finetune_steps,
         )
@@ -114,6 +119,7 @@ class TrainingPlan:
             self._over(steps, _TRIAL_WARMUP_SHARE),
             validate_every=steps,
             saves_checkpoints=False,
+            keeps_start=False,
             report_seconds=0,
         )
 

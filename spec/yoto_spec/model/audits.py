@@ -1,7 +1,8 @@
-"""Checking the promise: how much loss one conditioned model gives away to a separate model at each λ."""
+"""Audits: how far one conditioned model's loss lies above that of a separate model at each λ."""
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Protocol
 
 from pydantic import Field
 
@@ -9,11 +10,22 @@ from yoto_spec.errors import InvalidInput
 from yoto_spec.job.optimizers import OptimizerConfig
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.status import FINISHED, Status
-from yoto_spec.model.fronts import Point
+from yoto_spec.job.weights import WeightSpace
+from yoto_spec.model.fronts import Front, Point
 from yoto_spec.model.manifest import Manifest
 from yoto_spec.schema import Count, Record, Spec
 
 _MOST_CORNERS = 8
+
+
+class Measured(Protocol):
+    """A model with a front: a stored version's manifest, or a model in a notebook."""
+
+    @property
+    def space(self) -> WeightSpace: ...
+
+    @property
+    def front(self) -> Front: ...
 
 
 class AuditSpec(Spec):
@@ -65,7 +77,7 @@ class Audit(Record):
 
 
 def fixed_jobs(manifest: Manifest, audit: AuditSpec) -> list[JobSpec]:
-    """The model's own job, with its data, split and seed, at each of some λ of its front."""
+    """Copy the model's own job, with its data, split and seed, for each audited λ."""
     if not manifest.space.ranges:
         raise InvalidInput("the model's weights are all fixed, so there is no range to audit")
     changes: dict[str, object] = {"sampling": "range"}
@@ -75,12 +87,13 @@ def fixed_jobs(manifest: Manifest, audit: AuditSpec) -> list[JobSpec]:
         changes |= {"optimizer": audit.optimizer, "schedule": None}
     return [
         manifest.spec.model_copy(update=changes | {"weights": point.weights})
-        for point in _spread(manifest, audit.points)
+        for point in audited_points(manifest, audit.points)
     ]
 
 
-def _spread(manifest: Manifest, count: int | None) -> Sequence[Point]:
-    points, ranges = manifest.front.points, manifest.space.ranges
+def audited_points(model: Measured, count: int | None) -> Sequence[Point]:
+    """Choose the points of a front to audit: the ends or corners of the ranges, and some between them."""
+    points, ranges = model.front.points, model.space.ranges
     if len(ranges) == 1:
         count = min(count or 3, len(points))
         return [points[round(index * (len(points) - 1) / (count - 1))] for index in range(count)]
@@ -95,10 +108,10 @@ def _spread(manifest: Manifest, count: int | None) -> Sequence[Point]:
     return [*corners, *spaced][:count]
 
 
-def gap(manifest: Manifest, fixed: Point) -> LossGap:
+def gap(model: Measured, fixed: Point) -> LossGap:
     """Compare the model with the one point of a fixed job's front."""
-    own = next(point for point in manifest.front.points if point.weights == fixed.weights)
-    factors = manifest.space.factors(fixed.weights)
+    own = next(point for point in model.front.points if point.weights == fixed.weights)
+    factors = model.space.factors(fixed.weights)
     ours, theirs = (
         [factor * point.losses[term] for term, factor in factors.items()] for point in (own, fixed)
     )
