@@ -10,12 +10,14 @@ from yoto_engine.nn.weights import Weights
 #: What every FiLM layer of a network reads, one row per example; `None` when nothing depends on λ.
 Code = Tensor | None
 Layer = nn.Linear | nn.Conv2d | nn.ConvTranspose2d
+#: The usual number of values in a code.
+WIDTH = 32
 
 
 class Conditioner(nn.Module):
     """Turns λ into a code. It is the hidden layer that all the σ and μ networks share."""
 
-    def __init__(self, terms: Iterable[str], damping: float = 1.0, width: int = 32):
+    def __init__(self, terms: Iterable[str], damping: float = 1.0, width: int = WIDTH):
         super().__init__()
         self.terms = list(terms)
         self.damping = damping
@@ -35,12 +37,14 @@ class Film(nn.Module):
     Put it after a normalisation layer, which would cancel it otherwise.
     """
 
-    def __init__(self, conditioner: Conditioner, channels: int):
+    def __init__(self, conditioner: Conditioner, channels: int, shifts: int | None = None):
+        """The rows of `coefficients` give a scale for each channel, and then as many shifts, or `shifts`."""
         super().__init__()
-        self.coefficients = nn.Parameter(torch.zeros(2 * channels, conditioner.width))
+        rows = channels + (channels if shifts is None else shifts)
+        self.coefficients = nn.Parameter(torch.zeros(rows, conditioner.width))
 
     def scale_and_shift(self, code: Tensor, axes: int = 0) -> tuple[Tensor, Tensor]:
-        """`axes` of length 1 follow the channels."""
+        """σ and μ, each `[examples, channels]` followed by `axes` axes of length 1."""
         both = nn.functional.linear(code, self.coefficients)
         scale, shift = (both.view(-1, both.shape[1], *[1] * axes) if axes else both).chunk(2, dim=1)
         return 1 + scale, shift

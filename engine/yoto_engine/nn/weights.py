@@ -33,6 +33,15 @@ class Weights:
     def __getitem__(self, term: str) -> Tensor:
         return self.values[term]
 
+    @property
+    def rows(self) -> int:
+        return next(iter(self.values.values())).shape[0]
+
+    def first(self) -> "Weights":
+        """The first example's λ, as the λ of any number of examples."""
+        values = {term: each[:1] for term, each in self.values.items()}
+        return Weights(values, {term: each[:1] for term, each in self.positions.items()}, uniform=True)
+
     @classmethod
     def of(cls, space: WeightSpace, matrix: Tensor) -> Self:
         """From one row per example and one column per term."""

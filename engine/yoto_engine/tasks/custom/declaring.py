@@ -97,6 +97,7 @@ class _OnColumns(Network[ModuleConfig, ModuleBlueprint]):
         config = parse(self.config_type, blueprint.config, "task")
         module = self.declared.build(config, blueprint.input.shape, blueprint.target.shape)
         super().__init__(blueprint, space, module, self.declared.objective)
+        self.network.saves_ranges = False  # the job or the manifest has them
         self.crop = config.image_size or _CROP
         ports = [blueprint.input.ports, blueprint.target.outputs]
         inputs, outputs = ([_sized(each[0], 0, 0)] for each in ports) if self.declared.any_size else ports
