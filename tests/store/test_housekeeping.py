@@ -68,3 +68,38 @@ def test_a_lost_log_entry_costs_no_files(jobs, folder, age):
     age()
     collect_garbage(folder, jobs.records)
     assert folder.folders("models/m/files") == ["a", "b", "c"]
+
+
+def test_nothing_goes_when_the_whole_log_and_redis_are_lost(jobs, folder, age):
+    ModelStore(folder).publish(leave_files(folder, "a"))
+    folder.delete_folder("models/m/log")
+    folder.delete("heads/m")
+    age()
+    collect_garbage(folder, jobs.records)
+    assert owners(folder) == ({"a"}, {"a"})
+
+
+def test_a_succeeded_job_keeps_its_files_when_the_log_is_lost(jobs, folder, age):
+    job_id, models = jobs.submit(job_spec()).id, ModelStore(folder)
+    attempt = Attempt.claim(jobs.records, job_id, "w")
+    attempt.decide(staged := models.stage("m", bundle_of(), job_id))
+    attempt.succeed(models.publish(staged))
+    long_ago = jobs.records.get(job_id).finished_at.replace(year=2000)
+    jobs.records.redis.set(
+        job_key(job_id), jobs.records.get(job_id).but(finished_at=long_ago).model_dump_json()
+    )
+    folder.delete("models/m/log/00000001.json", "heads/m")
+    age()
+    collect_garbage(folder, jobs.records)
+    assert folder.folders("models/m/files") == [job_id]
+
+
+def test_an_interrupted_deletion_is_finished(jobs, folder, monkeypatch):
+    models = ModelStore(folder)
+    for job_id in "ab":
+        models.publish(models.stage("m", bundle_of(), job_id))
+    with monkeypatch.context() as killed:
+        killed.setattr(folder, "delete_folder", lambda _: None)
+        models.delete_version("m", 2)
+    collect_garbage(folder, jobs.records)
+    assert owners(folder) == (set(), {"a"})

@@ -15,7 +15,7 @@ from uuid import uuid4
 
 import structlog
 
-from yoto_spec.errors import NewerFormat, Unavailable, Unreadable
+from yoto_spec.errors import NewerFormat, Unavailable, Unreadable, YotoError
 from yoto_spec.model.state import Change, ModelState
 from yoto_spec.names import check_name
 from yoto_spec.schema import Stored
@@ -91,7 +91,14 @@ class ModelLog:
         """Log the change that `decide` makes of the state, asking again if another writer came first."""
         while True:
             state = self.verify(name)
-            if (change := decide(state)) is None:
+            try:
+                change = decide(state)
+            except YotoError:
+                # A slow check may have failed only because the state that it was given is gone.
+                if self.read(name).sequence == state.sequence:
+                    raise
+                continue
+            if change is None:
                 return state
             self._files.initialise()
             if self._files.create(_key(name, state.sequence + 1), change.model_dump_json().encode()):

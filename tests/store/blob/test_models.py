@@ -2,6 +2,7 @@ import json
 import math
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from yoto_spec.model.fronts import Front
 from yoto_spec.model.goals import Goal
 from yoto_spec.model.manifest import Bundle
 from yoto_store.blob.files import LocalFiles
-from yoto_store.blob.models import ModelStore
+from yoto_store.blob.models import Guard, ModelStore
 
 
 def publish(models, job, name="m"):
@@ -205,3 +206,45 @@ def test_a_manifest_that_would_not_load_is_not_staged(folder):
     with pytest.raises(Unreadable):
         ModelStore(folder).stage("m", Bundle(manifest, {}), "a")
     assert folder.keys("models") == {}
+
+
+def test_a_change_is_checked_again_if_another_comes_first(models, files):
+    checked = []
+
+    def check(state, change):
+        checked.append(state.version())
+        ModelStore(files).set_alias("m", "live", 2)
+
+    models.set_preset("m", "p", Guard(check=check), weights={"kl": 1.0})
+    assert checked == [1, 2]
+
+
+def test_a_change_replaces_only_what_it_expects(models):
+    models.set_alias("m", "live", 2)
+    models.set_alias("m", "live", 3, Guard(expect=2))
+    assert models.rollback_alias("m", "live", Guard(by="ana", expect=3)).version == 2
+    with pytest.raises(Conflict, match=r"is at version 2, but you expected version 3\. .* by ana"):
+        models.rollback_alias("m", "live", Guard(expect=3))
+
+    first = models.set_preset("m", "p", Guard(expect=0), weights={"kl": 1.0})
+    with pytest.raises(Conflict, match=f"is at revision {first.revision}, but you expected none"):
+        models.set_preset("m", "p", Guard(expect=0), weights={"kl": 2.0})
+    models.delete_preset("m", "p", Guard(expect=first.revision))
+
+
+def test_history_outlives_the_model_and_no_rollback_reaches_into_it(models):
+    models.set_alias("m", "live", 2)
+    models.delete("m", Guard(by="ana"))
+    assert [(change.subject, change.by) for change in models.history("m")[-2:]] == [
+        ("alias", ""),
+        ("model", "ana"),
+    ]
+    publish(models, "d")
+    assert [change.version for change in models.state("m").changes("alias", "live")] == [4]
+
+
+def test_a_job_from_before_a_deletion_does_not_make_the_model_live_again(models):
+    submitted_at = datetime.now(UTC)
+    models.delete("m")
+    assert models.publish(models.stage("m", bundle_of(), "d"), submitted_at=submitted_at) == 4
+    assert models.state("m").aliases == {}
