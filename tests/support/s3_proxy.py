@@ -11,7 +11,7 @@ class S3Proxy:
 
     def __init__(self, s3, monkeypatch):
         self.requests = []
-        #: Called with each request before it is passed on. It may change its headers, or give an error code.
+        #: Called with each request before it is passed on. It may give an error code to answer with.
         self.intercept = lambda request: None
         proxy = self
 
@@ -27,7 +27,7 @@ class S3Proxy:
                     reply = upstream.getresponse()
                     return self.answer(reply.status, reply.getheaders(), reply.read())
 
-            do_GET = do_PUT = do_POST = do_DELETE = forward  # noqa: N815
+            do_GET = do_PUT = do_POST = do_DELETE = forward
 
             def answer(self, status, headers, body):
                 self.send_response_only(status)

@@ -49,6 +49,7 @@ def run_api(settings: ServiceSettings) -> None:
     configure_logging()
     context = Context(settings)
     with closing(context.jobs):
+        context.jobs.check()
         try:
             context.files.initialise()
         except Unavailable as error:  # a full disk can only be freed through a running API

@@ -10,6 +10,7 @@ from yoto_service.base.settings import ServiceSettings
 from yoto_service.inference.service import InferenceService
 from yoto_service.management.dependents import Dependents
 from yoto_service.management.intake import Intake
+from yoto_service.management.job_events import EventWatcher
 from yoto_service.management.job_metrics import JobMetrics
 from yoto_spec.errors import Overloaded
 from yoto_store.audits import Audits
@@ -17,7 +18,7 @@ from yoto_store.blob.datasets import DatasetStore
 from yoto_store.blob.files import Files
 from yoto_store.blob.models import ModelStore
 from yoto_store.blob.parameters import ParameterStore
-from yoto_store.jobs.records import connect
+from yoto_store.jobs.connection import connect
 from yoto_store.jobs.store import JobStore
 
 T = TypeVar("T")
@@ -58,6 +59,7 @@ class Context:
         self._changes = WorkQueue(32, "changes to models")
         #: Set when the server starts to drain, so that event streams end.
         self.closing = asyncio.Event()
+        self.job_events = EventWatcher(self.jobs, self.closing)
 
     def audits(self, ref: str) -> Audits:
         return Audits(self.files, self.models, ref)

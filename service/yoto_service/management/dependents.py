@@ -65,6 +65,8 @@ class Dependents:
             return
         if jobs := self._jobs.using(needed):
             raise Conflict(f"{what} is in use by {jobs[0]}; wait for that job, or delete it with force")
+        if jobs := self._jobs.resumable(needed):
+            raise Conflict(f"{what} is needed to resume {jobs[0]}; delete that job first, or use force")
 
     def _can_have_jobs(self) -> bool:
         """False for a home that only `yoto train` has used: it has no Redis to ask."""

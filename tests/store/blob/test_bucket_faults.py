@@ -21,21 +21,28 @@ def proxy(s3, bucket, monkeypatch):
         yield proxy
 
 
-def ignore_conditions(request):
-    del request.headers["If-None-Match"]
-    del request.headers["Authorization"]  # its signature covered that header
+@pytest.fixture
+def careless(s3, bucket, monkeypatch):
+    """A store on which a conditional write replaces the file that is there."""
+    direct = S3Files(bucket)
+
+    def make_room(request):
+        if request.headers["If-None-Match"]:
+            direct.delete(request.path.split("/", 3)[3])
+
+    with S3Proxy(s3, monkeypatch) as proxy:
+        proxy.intercept = make_room
+        yield
 
 
-def test_nothing_is_published_to_a_store_that_ignores_conditions(bucket, proxy):
-    proxy.intercept = lambda request: request.headers["If-None-Match"] and ignore_conditions(request)
+def test_nothing_is_published_to_a_store_that_ignores_conditions(bucket, careless):
     models = ModelStore(files := S3Files(bucket))
     with pytest.raises(InvalidInput, match="ignores `If-None-Match"):
         models.publish(models.stage("m", bundle_of(), "a"))
     assert files.keys("models/m/log") == {}
 
 
-def test_the_api_does_not_start_on_such_a_store(bucket, proxy, tmp_path):
-    proxy.intercept = lambda request: request.headers["If-None-Match"] and ignore_conditions(request)
+def test_the_api_does_not_start_on_such_a_store(bucket, careless, tmp_path):
     result = yoto("api", "--home", tmp_path, "--http-port", 0, YOTO_STORE_URL=bucket)
     assert result.returncode == 2
     assert "ignores `If-None-Match" in result.stderr
