@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -64,6 +65,26 @@ def test_submit_uploads_follows_and_says_why_a_job_failed(run, job_file):
     assert "diverged" in listed["error"]
     assert listed["error"] in result.stderr
     assert listed["error"] in run("jobs", "show", listed["id"], "--url", shared_stack().url).stdout
+
+
+def test_submit_takes_a_priority_and_show_gives_the_place_in_the_queue(run, job_file):
+    home = shared_stack().home
+    job = job_file(model="urgent", device="cuda", priority=1)
+    assert "priority: " in run("submit", job, "--priority", 9999, "--home", home, status=2).stderr
+    job_id = run("submit", job, "--no-wait", "--priority", 7, "--home", home).stdout.strip()
+    shown = run("jobs", "show", job_id, "--home", home).stdout
+    run("jobs", "cancel", job_id, "--home", home)
+    assert "priority: 7\n" in shown
+    assert "position: 1\n" in shown or "status: running" in shown  # as it is if this machine has a GPU
+
+
+def test_serving_and_its_health_check_import_nothing_for_jobs():
+    program = (
+        "import sys, yoto_cli.app, yoto_service.serve; "
+        "[yoto_cli.app.build_app(name) for name in ('serve', 'health')]; "
+        "print(*{'redis', 'rq', 'pyarrow', 'torch'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
 
 
 def test_with_nothing_named_the_default_address_is_used(run, monkeypatch, tmp_path):

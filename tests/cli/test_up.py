@@ -1,6 +1,9 @@
+import shutil
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import httpx
 import psutil
@@ -89,6 +92,38 @@ def test_a_damaged_or_open_home_is_mended_and_inference_never_waits_for_redis(tm
         local_redis.socket_path(home).unlink()
         wait_for(local_redis.socket_path(home).exists)
         assert wait_for(lambda: _answers(up)) == [job]
+
+
+def test_deleting_a_job_frees_a_full_disk(tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    # A small disk at the home, which only the stack's own processes see.
+    mount = 'mount -t tmpfs -o size=40m tmpfs "$0" && exec "$@"'
+    on_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(home)]
+    if not shutil.which("unshare") or subprocess.run([*on_small_disk, "true"]).returncode:
+        pytest.skip("needs Linux's mount namespaces")
+
+    with Up(home, on_small_disk) as up:
+        disk = Path(f"/proc/{up.process.pid}/root{home}")
+        up.client.upload(write_csv(tmp_path / "shop.csv", shop_columns(200)))
+        job = up.client.submit({"model": "m", "dataset": "shop", "task": DEMAND, "device": "cuda"})
+        up.client.cancel(job.id)
+        (checkpoints := disk / "store" / "checkpoints" / job.id).mkdir(parents=True)
+
+        # `up` is held still until the full disk has ended Redis.
+        redis = up.part("redis")
+        psutil.Process(up.process.pid).suspend()
+        try:
+            with pytest.raises(OSError, match="No space left"):
+                (checkpoints / "large").write_bytes(bytes(40 * 2**20))
+            wait_for(lambda: not is_alive(redis))
+        finally:
+            psutil.Process(up.process.pid).resume()
+
+        wait_for(lambda: _answers(up))
+        up.client.delete_job(job.id)
+        assert not checkpoints.exists()
+        wait_for((disk / "redis" / "reserve").exists)
 
 
 def _answers(up):

@@ -58,11 +58,11 @@ def publish(home, model, *bundles):
 class Up:
     """`with Up(home) as up:` gives `up.url`, `up.grpc` and `up.client`."""
 
-    def __init__(self, home, **variables):
+    def __init__(self, home, wrapper=(), **variables):
         self.home = home
         home.mkdir(parents=True, exist_ok=True)
         self.log = home / "up.log"
-        command = [*YOTO, "up", "--home", str(home), "--http-port", "0", "--grpc-port", "0"]
+        command = [*wrapper, *YOTO, "up", "--home", str(home), "--http-port", "0", "--grpc-port", "0"]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, env=environment(**variables), stdout=log, stderr=log)
 

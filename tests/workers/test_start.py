@@ -5,6 +5,8 @@ import os
 import pytest
 import torch
 
+from tests.support.redis import LocalRedis
+from tests.support.stack import yoto
 from yoto_workers import child, environment
 
 
@@ -18,6 +20,15 @@ def test_a_gpu_that_cannot_run_a_kernel_is_an_error_unless_it_is_hidden(tmp_path
     assert "needs a driver for CUDA 13.0" in child.try_gpu().error
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     assert child.try_gpu().error is None
+
+
+def test_a_worker_whose_engine_does_not_load_is_never_ready_and_ends(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('a broken install')")
+    with LocalRedis(tmp_path):
+        result = yoto("worker", "--home", tmp_path, PYTHONPATH=str(tmp_path))
+    assert result.returncode == 6
+    assert "a broken install" in result.stderr
+    assert "worker ready" not in result.stderr
 
 
 @pytest.mark.parametrize(("given", "threads"), [({}, "3"), ({"OMP_NUM_THREADS": "8"}, "8")])

@@ -8,8 +8,8 @@ from pathlib import Path
 import structlog
 import torch
 
-from yoto_spec.errors import YotoError
-from yoto_spec.job.progress import Report, Started
+from yoto_spec.errors import Unavailable, YotoError
+from yoto_spec.job.progress import Note, Report, Started
 from yoto_spec.job.status import Job
 from yoto_store.blob.checkpoints import Checkpoints
 from yoto_store.blob.files import Files
@@ -57,6 +57,8 @@ def run(assignment: Assignment, send: Callable[[Message], None]) -> None:
         send(message)
         if isinstance(message, Report):
             curves.add(message)
+        if isinstance(message, Note):
+            log.info("note", note=message.message)
         if isinstance(message, Started):
             job = job.model_copy(update={"batch_size": message.batch_size})
 
@@ -65,6 +67,8 @@ def run(assignment: Assignment, send: Callable[[Message], None]) -> None:
     send(Alive(pid=os.getpid()))
     try:
         result = job_run.run()
+    except Unavailable:
+        result = AttemptResult()  # the job goes back to the queue
     except YotoError as error:
         result = AttemptResult(error=str(error))
     except Exception as error:

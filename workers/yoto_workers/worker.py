@@ -55,6 +55,7 @@ class Worker:
         self._records = JobRecords(connect(settings), settings)
         self._trainer = Trainer()
         self._stop_asked = False
+        self._failure: Unavailable | None = None
         self._ended = threading.Event()
         self._announcing = threading.Lock()
         host = socket.gethostname()
@@ -85,13 +86,24 @@ class Worker:
         )
         try:
             with closing(self._trainer):
-                if self._check_stores() and self._trainer.warm(self.stopping):
+                if self._check_stores() and self._warm():
                     self._listen()
         finally:
             self._ended.set()
             with self._announcing, suppress(Unavailable):
                 worker_registry.retire(self._records, self._info.name)
             log.info("worker stopped")
+        if self._failure:
+            raise self._failure
+
+    def _warm(self) -> bool:
+        """Have the engine ready. If it or the GPU fails, the worker ends, so as not to pass for healthy."""
+        try:
+            return self._trainer.warm(self.stopping)
+        except Unavailable as error:
+            self._failure = error
+            self.stop()
+            return False
 
     def _check_stores(self) -> bool:
         """Wait for Redis and the file store, and refuse either if it is unfit. False if stopped first."""
@@ -120,7 +132,7 @@ class Worker:
     def _take(self, delivered: str) -> None:
         """Run the first job in the queue, which need not be the one whose delivery woke this worker."""
         try:
-            if self._trainer.warm(self.stopping) and (attempt := self._claim_first(delivered)):
+            if self._warm() and (attempt := self._claim_first(delivered)):
                 job_id = attempt.job.id
                 self._announce(job=job_id)
                 if job_id != delivered:

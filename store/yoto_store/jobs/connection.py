@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 from redis import ReadOnlyError, Redis, RedisError
 from redis.backoff import NoBackoff
@@ -64,10 +64,10 @@ def eviction_problem(redis: Redis) -> str | None:
 def cap_expiry(redis: Redis, key: str, seconds: float) -> None:
     """Make a key expire within `seconds`. Expiry follows Redis's wall clock, which can step back."""
     most = round(seconds * 1000)
-    if cast(int, redis.pttl(key)) > most:
+    if redis.pttl(key) > most:
         redis.pexpire(key, most)
 
 
 def info(redis: Redis, section: str) -> dict[str, Any]:
     with reachable(redis):
-        return cast(dict[str, Any], redis.info(section))
+        return redis.info(section)

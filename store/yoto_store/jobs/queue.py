@@ -50,7 +50,7 @@ class JobQueue:
 
     def add(self, pipe: Pipeline, job: Job, at_front: bool) -> None:
         """Put a job last or first among those of its priority. If it is waiting, it keeps its place."""
-        arrival = cast(int, self._redis.incr(_ARRIVALS))
+        arrival = self._redis.incr(_ARRIVALS)
         score = (-arrival if at_front else arrival) - job.spec.priority * _SCORE_PER_PRIORITY
         pipe.zadd(_order_key(job.spec.device), {job.id: score}, nx=True)
         deliveries = self.deliveries[job.spec.device]
@@ -74,7 +74,7 @@ class JobQueue:
     def position(self, job: Job, devices: Iterable[Device]) -> int | None:
         """Give a job's place, from 1, among the jobs that ask for one of these devices."""
         with reachable(self._redis), self._redis.pipeline() as pipe:
-            score = cast(float | None, self._redis.zscore(_order_key(job.spec.device), job.id))
+            score = self._redis.zscore(_order_key(job.spec.device), job.id)
             if score is None:
                 return None
             for device in devices:
