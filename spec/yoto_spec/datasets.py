@@ -23,6 +23,7 @@ LARGE_REQUEST = 20
 
 #: Sixteen hex digits for the content, then eight that tell uploads of equal content apart.
 DATASET_ID = re.compile(r"ds-[0-9a-f]{24}")
+_ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uid|key|code|zip|zipcode|postcode|sku)$)|[a-z](Id|ID|Code)$")
 
 
 def content_of(dataset_id: str) -> str:
@@ -42,6 +43,11 @@ def label_key(value: Label) -> str:
             return whole
         return text.rstrip(".") or text
     return text
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a column's name says that it holds ids or codes, as `customer_id` and `zip` do."""
+    return bool(_ID_NAME.search(name))
 
 
 def claim_name(name: str, taken: set[str]) -> str:
@@ -68,13 +74,19 @@ class ReadOptions(Spec):
     missing: list[str] = []
     #: Words such as `NA` or `null` that are real values wherever a category has them.
     not_missing: list[str] = []
+    #: For a column, the units or signs to take off its numbers, such as `kg` or `>`.
+    strip: dict[str, list[str]] = {}
 
     def updated(self, changes: "ReadOptions") -> Self:
-        """These options with those that `changes` sets. `types` changes column by column."""
-        retyped = set(map(label_key, changes.types))
-        types = {name: kind for name, kind in self.types.items() if label_key(name) not in retyped}
+        """These options with those that `changes` sets. `types` and `strip` change column by column."""
         fields = {name: getattr(changes, name) for name in changes.model_fields_set}
-        return self.model_copy(update=fields | {"types": types | changes.types})
+        changed = set(map(label_key, (*changes.types, *changes.strip)))
+        for option in ("types", "strip"):
+            kept = {
+                name: each for name, each in getattr(self, option).items() if label_key(name) not in changed
+            }
+            fields[option] = kept | getattr(changes, option)
+        return self.model_copy(update=fields)
 
 
 class Choice(Record):
@@ -83,14 +95,15 @@ class Choice(Record):
     #: In plain words, such as "the day comes first".
     meaning: str
     #: The read options to change, such as `{"date_order": "dmy"}`.
-    options: dict[str, str | dict[str, ColumnType]]
+    options: dict[str, str | dict[str, str | list[str]]]
 
     def __str__(self) -> str:
         [(option, value)] = self.options.items()
-        if isinstance(value, dict):
-            [(name, value)] = value.items()
-            option = f"{option}.{name}"
-        return f"`{option}={value}` if {self.meaning}"
+        if isinstance(value, str):
+            return f"`{option}={value}` if {self.meaning}"
+        [(column, setting)] = value.items()
+        written = setting if isinstance(setting, str) else ",".join(setting)
+        return f"`{option}.{column}={written}` if {self.meaning}"
 
 
 class Unsettled(Record):

@@ -1,4 +1,4 @@
-"""The values of flags, as typed values."""
+"""Parsing the values of flags."""
 
 from collections.abc import Iterable
 from itertools import product
@@ -15,15 +15,22 @@ def read_goal(text: str | None) -> Goal | None:
 
 
 def read_options(flags: Iterable[str] | None) -> ReadOptions:
-    """`--read decimal=, --read types.zip=category --read columns=a,b,c`."""
+    """Read flags like `decimal=,`, `types.zip=category` and `columns=a,b,c`. No value means the default."""
     types: dict[str, str] = {}
-    fields: dict[str, object] = {"types": types}
+    strip: dict[str, list[str]] = {}
+    fields: dict[str, object] = {"types": types, "strip": strip}
     for key, value in _assignments(flags, "--read").items():
+        listed = value.split(",") if value else []
         if key.startswith("types."):
             types[key.removeprefix("types.")] = value
+        elif key.startswith("strip."):
+            strip[key.removeprefix("strip.")] = listed
+        elif key in ("missing", "not_missing"):
+            fields[key] = listed
+        elif key == "columns":
+            fields[key] = listed or None
         else:
-            is_list = key in ("columns", "missing", "not_missing")
-            fields[key] = value.split(",") if is_list else value.replace(r"\t", "\t")
+            fields[key] = value.replace(r"\t", "\t") or None
     return parse(ReadOptions, fields, "--read")
 
 

@@ -24,6 +24,8 @@ RowNumbers = NDArray[np.integer] | Sequence[int]
 
 
 class Table:
+    """A dataset's Parquet file, with its profile."""
+
     def __init__(self, path: Path, profile: Profile) -> None:
         self.path = path
         self.profile = profile
@@ -123,7 +125,7 @@ class Table:
 
     @cached_property
     def _file(self) -> pq.ParquetFile:
-        """Opened once, because that takes time for each column."""
+        """The open file. It is kept, because opening takes time for each column."""
         return pq.ParquetFile(self.path, pre_buffer=False)
 
     @cached_property
@@ -133,7 +135,7 @@ class Table:
         return np.cumsum([0, *(group.num_rows for group in groups)])
 
     def _read(self, column: str, group: int | None = None) -> pa.ChunkedArray:
-        """By place, since Parquet would take a name with a dot for a path into a nested column."""
+        """Read a column by position, since Parquet takes a name with a dot for a nested column."""
         groups = range(self._file.num_row_groups) if group is None else [group]
         place = self._places[self.column(column).name]
         return self._file.reader.read_row_groups(groups, [place], use_threads=False).column(0)
@@ -152,6 +154,6 @@ _ADMITTED = Limits.model_construct(max_pixels=2**31)
 
 
 def _natural(label: str) -> tuple[int, str]:
-    """An order that letter case does not change, with 2 before 10."""
+    """A sort key that ignores letter case, and puts 2 before 10."""
     key = label_key(label)
     return len(key) if key.isdecimal() else 2**31, key

@@ -1,8 +1,8 @@
-"""What every format is read into: a run of chunks, each a few megabytes of text cells or pictures."""
+"""The form that every reader yields: chunks, each a few megabytes of text cells or pictures."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from datetime import timedelta
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from yoto_engine.formats.images import Shape
+from yoto_engine.ingest.scratch import Scratch
 from yoto_spec.config.limits import MIB, Limits
 from yoto_spec.datasets import ColumnType, ReadOptions, claim_name, label_key
 from yoto_spec.errors import quote
@@ -22,39 +23,49 @@ CELL_BYTES = 16
 
 
 def chunk_bytes(columns: int) -> int:
-    """Each column of a chunk has a fixed cost, so a wide table comes in larger chunks."""
+    """The size of a chunk. It is larger for a wide table, because each column of a chunk has a fixed cost."""
     return min(max(columns * 2**13, CHUNK_BYTES), 2 * CHUNK_BYTES)
 
 
 class Chunk(NamedTuple):
+    """Some consecutive rows of a table."""
+
     #: The number that the user's own program shows beside each row.
     rows: NDArray[np.int64]
     #: Strings without nulls, or binary for pictures. A column that is left out is blank.
     columns: dict[str, pa.Array]
 
+    def select(self, rows: slice | NDArray[np.bool_]) -> "Chunk":
+        columns = {
+            name: array[rows] if isinstance(rows, slice) else array.filter(rows)
+            for name, array in self.columns.items()
+        }
+        return Chunk(self.rows[rows], columns)
+
 
 @dataclass
 class ReadContext:
-    """One reading of one file: what was asked for, and what the readers learn on the way."""
+    """The state of reading one file: what was asked for, and what the readers learn on the way."""
 
     options: ReadOptions
     limits: Limits
-    #: A folder for temporary files.
-    scratch: Path
+    scratch: Scratch
     #: Whether pictures come with a `file` column of their names.
     name_pictures: bool = False
     notes: list[str] = field(default_factory=list)
-    #: How far the format says that `1.000` is one: a sheet's text and a file with semicolons do not.
+    #: How sure the format makes it that the point in `1.000` is a decimal point.
     decimal_point: Literal["certain", "usual", "doubtful"] = "certain"
     #: Types that the format itself settles.
     types: dict[str, ColumnType] = field(default_factory=dict)
     #: Columns that had no name, which are dropped if they turn out empty.
     unnamed: set[str] = field(default_factory=set)
+    #: False if the names of the columns were generated.
+    has_header: bool = True
     #: The typical shape of each column of pictures.
     image_shapes: dict[str, Shape] = field(default_factory=dict)
 
     def name_columns(self, written: list[str]) -> list[str]:
-        """Names that are present and differ by more than letter case."""
+        """Give each column a name that differs from the others by more than letter case."""
         self.limits.check("max_columns", len(written), "the number of columns")
         written = [" ".join(name.split()) for name in written]
         reserved = {label_key(name) for name in written}
@@ -74,9 +85,11 @@ class ReadContext:
 
     def spell(self, value: object) -> str:
         """A typed cell as the text that reads back as the same value."""
+        if isinstance(value, timedelta):
+            value = value.total_seconds()
         if isinstance(value, float):
             text = repr(value).removesuffix(".0")
-            if text[-4:-3] == ".":  # three decimals could pass for thousands
+            if text[-4:-3] == "." and text[-3:].isdecimal():  # three decimals could pass for thousands
                 text += "0"
             return text.replace(".", self.options.decimal or ".")
         if isinstance(value, bool):

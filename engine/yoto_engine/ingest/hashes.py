@@ -1,4 +1,4 @@
-"""64-bit hashes of whole columns, the same in every process. They tell values apart, and keep no secret."""
+"""64-bit hashes of whole columns, the same in every process. They are not cryptographic."""
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ _KEPT_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 
 
 def hashes(values: pa.Array) -> Hashes:
-    """Of numbers, texts or bytes. A null is NaN, or empty."""
+    """Hash numbers, texts or bytes. A null hashes as NaN or as the empty text."""
     if pa.types.is_floating(values.type):
         return _mix((vectors.floats(values) + 0.0).view(np.uint64))  # −0.0 is 0.0
     values = values.cast(pa.large_binary()).fill_null(b"")

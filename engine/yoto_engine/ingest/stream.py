@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,8 @@ import pyarrow as pa
 from yoto_engine.formats.images import Shape, encode_png
 from yoto_engine.ingest import vectors
 from yoto_engine.ingest.chunks import ReadContext
+from yoto_engine.ingest.readers.dispatch import read_source
+from yoto_engine.ingest.scratch import Scratch
 from yoto_engine.ingest.spool import Spool
 from yoto_engine.ingest.typing.column_plans import ColumnPlan, plan_columns
 from yoto_spec.config.limits import Limits
@@ -21,6 +22,8 @@ from yoto_spec.model.manifest import Port
 
 
 class Stream(NamedTuple):
+    """A file that has been checked, and is ready to be scored."""
+
     rows: int
     #: The file's columns in order, under the model's names where it knows them.
     columns: list[str]
@@ -38,12 +41,12 @@ def open_stream(
     The columns that `ports` name are read as their types: numbers as float64, dates as ISO text. All others
     stay text, to be copied to the output. Pictures are files, and come with their names in a `file` column.
     """
-    with TemporaryDirectory() as scratch:
-        reading = ReadContext(options, limits, Path(scratch), name_pictures=True)
-        spool = Spool(source, source.name, reading)
+    with Scratch() as scratch:
+        context = ReadContext(options, limits, scratch, name_pictures=True)
+        spool = Spool(read_source(source, source.name, context), context)
         in_file = {label_key(name): name for name in spool.names}
         pictures = [port.name for port in ports if port.type == "image"]
-        if len(pictures) == 1 and list(reading.image_shapes) == ["image"]:
+        if len(pictures) == 1 and list(context.image_shapes) == ["image"]:
             in_file[label_key(pictures[0])] = "image"  # loose pictures have no other name
         if missing := [port.name for port in ports if label_key(port.name) not in in_file]:
             raise InvalidInput(f"the file lacks the model's input column(s) {quote(missing, 300)}; add them")
@@ -53,8 +56,9 @@ def open_stream(
             for name, port in known.items()
             if port.type == "number" or port.type == "date"
         }
-        types: dict[str, ColumnType] = {n: usual[n].type if n in usual else "text" for n in spool.surveys}
-        plans = plan_columns(spool.surveys, types, reading, usual)
+        types: dict[str, ColumnType] = {n: usual[n].type if n in usual else "text" for n in spool.stats}
+        plans = plan_columns(spool.stats, types, context, usual)
+        _check_inputs([plans[name].column for name in usual if name in plans])
         # Whether `NA` is a label or a blank is for the model to say, by the labels that it was trained on.
         plans |= {
             n: ColumnPlan(plan.column, True, frozenset({""})) for n, plan in plans.items() if n not in usual
@@ -66,12 +70,27 @@ def open_stream(
                 for start in range(0, len(columns[spool.names[0]]), size):
                     yield {
                         names[name]: _values(
-                            array[start : start + size], types.get(name), reading.image_shapes.get(name)
+                            array[start : start + size], types.get(name), context.image_shapes.get(name)
                         )
                         for name, array in columns.items()
                     }
 
-        yield Stream(spool.rows, list(names.values()), reading.notes, chunks())
+        yield Stream(spool.rows, list(names.values()), context.notes, chunks())
+
+
+def _check_inputs(columns: list[Column]) -> None:
+    """Refuse what a request would be refused for, naming all such columns at once."""
+    problems = []
+    for column in columns:
+        if column.unsettled:
+            problems.append(f"column {quote(column.name)}: {column.unsettled}")
+        elif column.odd_cells:
+            problems.append(
+                f"column {quote(column.name)} has cells that are not {column.type}s: {column.odd_cells}; "
+                "correct them, or list them in `missing` if they mean a blank"
+            )
+    if problems:
+        raise InvalidInput("; ".join(problems))
 
 
 def _values(array: pa.Array, kind: ColumnType | None, shape: Shape | None) -> pa.Array:

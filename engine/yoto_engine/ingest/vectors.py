@@ -30,14 +30,14 @@ def numbers(texts: pa.Array, decimal: Decimal) -> Floats:
     else:
         simple = pc.match_substring_regex(plain, r"^-?\d+(\.\d+)?$")
         values = floats(pc.if_else(simple, plain, None).cast(pa.float64()))
-        rest = _matching(pc.if_else(simple, None, texts), cells.NUMBER[decimal])
+        rest = _matching(pc.if_else(simple, None, texts), f"{cells.NUMBER[decimal]}|{cells.RARE_NUMBER}")
         values = np.fmax(values, _each(rest, lambda text: cells.read_number(text, decimal)))
     return np.where(np.isinf(values), np.nan, values)
 
 
 def dates(texts: pa.Array, order: DateOrder | None) -> Floats:
     """Trimmed texts as days, with NaN for whatever `read_date` would not give a date for."""
-    # Arrow reads more spellings than `read_date`, but not at the lengths of a day, a minute and a second.
+    # Arrow accepts more spellings than `read_date`, but the two agree on texts of these lengths.
     usual = pc.is_in(pc.binary_length(texts), pa.array([10, 16, 19, None], pa.int32()))
     if pc.all(usual).as_py() and (days := _iso_days(texts, None)) is not None:
         return days
@@ -49,7 +49,7 @@ def dates(texts: pa.Array, order: DateOrder | None) -> Floats:
         if (days := _iso_days(texts, zone)) is not None:
             return days
     if texts.null_count < len(texts) and matches(texts.drop_null(), r"^[-\d/.]{6,10} \d\d?:").all():
-        # Such moments all differ, but their days and their times of day repeat.
+        # Timestamps rarely repeat, but their days and their times of day do, so each part is read once.
         halves = pc.split_pattern(texts, " ", max_splits=1)
         days, clocks = pc.list_element(halves, 0), pc.list_element(halves, 1)
         times = pc.binary_join_element_wise(
@@ -63,7 +63,7 @@ def dates(texts: pa.Array, order: DateOrder | None) -> Floats:
 
 
 def write_dates(days: pa.Array) -> pa.Array:
-    """What `write_date` makes of each."""
+    """`cells.write_date` for a whole column."""
     milliseconds = np.rint(floats(days) * 86_400_000).clip(cells.FIRST_MILLISECOND, cells.LAST_MILLISECOND)
     moments = pa.array(milliseconds, from_pandas=True).cast(pa.int64()).cast(pa.timestamp("ms"))
     texts = pc.binary_replace_slice(moments.cast(pa.timestamp("us")).cast(pa.string()), 10, 11, "T")
@@ -78,7 +78,7 @@ def blanks(texts: pa.Array, words: frozenset[str] = cells.BLANKS) -> NDArray[np.
 def label_keys(texts: pa.Array) -> pa.Array:
     """The `label_key` of each text. For most, that is only its lower case."""
     plain = pc.ascii_lower(texts)
-    if not (special := matches(texts, r"[^ -~]|^ | $|\.$|^-?\d+\.0+$")).any():
+    if not (special := matches(texts, r"[^ -~]|^ | $|\.$|^-?[\d:]+\.0+$")).any():
         return plain
     keys = pa.array(map(label_key, texts.filter(special).to_pylist()), texts.type)
     return pc.replace_with_mask(plain, special, keys)
@@ -89,6 +89,11 @@ def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
     if texts.null_count == len(texts):
         return np.zeros(len(texts), bool)
     return mask(pc.match_substring_regex(texts, pattern))
+
+
+def text_bytes(texts: pa.Array) -> bytes:
+    """All the text of an array, which is far quicker to search than each cell. A slice may give more."""
+    return bytes(texts.buffers()[2] or b"")
 
 
 def trim(texts: pa.Array) -> pa.Array:
@@ -116,7 +121,7 @@ def _iso_days(texts: pa.Array, zone: str | None) -> Floats | None:
 
 
 def _microseconds(texts: pa.Array, order: DateOrder | None) -> pa.Array:
-    """Since 1970. It is exact for whole days, and for times on the first of them."""
+    """Microseconds since 1970. They are exact for whole days, and for times on 1970-01-01."""
     encoded = texts.dictionary_encode()
     found = np.rint(dates(encoded.dictionary, order) * cells.MICROSECONDS_PER_DAY)
     return pa.array(found, from_pandas=True).cast(pa.int64(), safe=False).take(encoded.indices)

@@ -1,7 +1,7 @@
 import math
 import subprocess
 import sys
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -29,7 +29,11 @@ JANUARY_31 = (date(2024, 1, 31) - date(1970, 1, 1)).days
         (",", 1234.5, [1234.5, "1234,5", "1.234,5", "1\u00a0234,50 €", "1'234,5"]),
         (".", -7, [np.int8(-7), "-7", "−7", "(7)", "7-", "-$7", "$-7.", "$(7.00)", "-700%"]),
         (".", 1234567, ["1,234,567", "12,34,567"]),
-        (".", 1, [True, np.True_]),
+        (".", 1, [True, np.True_, "TRUE"]),
+        (".", -12.5, ["－１２．５", "–12.5"]),
+        (".", 0, ["false", "$ -"]),
+        (".", 90.5, [timedelta(seconds=90.5), np.timedelta64(90500, "ms"), "0 days 00:01:30.500000"]),
+        (".", -1, ["-1 days +23:59:59", "-1 day, 23:59:59"]),
     ],
 )
 def test_spellings_of_a_number(decimal, expected, spellings):
@@ -37,14 +41,32 @@ def test_spellings_of_a_number(decimal, expected, spellings):
 
 
 @pytest.mark.parametrize(
-    "value", ["1,5", "1_000", "0x10", "-", "1.2.3", "inf", "1e999", math.inf, 10**400, [1], b"1"]
+    "value",
+    [
+        "1,5",
+        "1_000",
+        "0x10",
+        "about 40",
+        ">100",
+        "12 kg",
+        "10²",
+        "1.2.3",
+        "inf",
+        "1e999",
+        math.inf,
+        10**400,
+        [1],
+        b"1",
+    ],
 )
 def test_what_is_not_a_number(value):
     with pytest.raises(ValueError, match=r"; (give|write)"):
         cells.read_number(value, ".")
 
 
-@pytest.mark.parametrize("value", [None, math.nan, "", " ", "NA", "n/a", "?", "NULL", "None", "#N/A"])
+@pytest.mark.parametrize(
+    "value", [None, math.nan, "", " ", "NA", "n/a", "?", "NULL", "None", "#N/A", "#DIV/0!", "-", "**", "—"]
+)
 def test_blanks(value):
     assert math.isnan(cells.read_number(value, "."))
     assert math.isnan(cells.read_date(value, None))
@@ -111,7 +133,13 @@ def assert_same(read_all, read_one, texts, spelling):
     np.testing.assert_array_equal([read_all(pa.array([text]), spelling)[0] for text in texts], expected)
 
 
-NUMBERS = st.text("0123456789.,-+eE %$()−_infa", max_size=8) | st.floats().map(repr) | st.integers().map(str)
+RARE = st.sampled_from(["True", "false", "1 day, 0:00:01", "2 days 00:00:00", "$ -", "#REF!"])
+NUMBERS = (
+    st.text("0123456789.,-+eE %$()−–_infa１．", max_size=8)
+    | RARE
+    | st.floats().map(repr)
+    | st.integers().map(str)
+)
 FORMATS = [
     "%Y-%m-%d",
     "%Y-%m-%dT%H:%M:%S.%f",
@@ -145,7 +173,7 @@ def test_columns_and_requests_find_the_same_blanks(texts):
     assert found.tolist() == [cells.is_blank(text) for text in texts]
 
 
-@given(st.lists(st.text("aZß .-07\t\x1f٣", max_size=5), min_size=1))
+@given(st.lists(st.text("aZß .:-07\t\x1f٣", max_size=5), min_size=1))
 def test_columns_and_requests_give_labels_the_same_keys(texts):
     assert vectors.label_keys(pa.array(texts)).to_pylist() == list(map(label_key, texts))
 

@@ -27,6 +27,9 @@ def csv(**columns):
         ("paid", np.sort(RANDOM.choice(10**6, 40, replace=False)), "number", False),
         ("mass", np.linspace(0, 39, 40) ** 1.1, "number", False),
         ("ref", [f"A-{n}" for n in range(40)], "text", True),
+        ("post", [" ".join(RANDOM.choice(WORDS, 9)) for _ in range(40)], "text", False),
+        ("paid", ["True", "False", "1", "0"] * 10, "category", False),
+        ("zip", ["01234", "-", "99999"] * 10, "category", False),
         ("ref", [f"A-{n // 2}" for n in range(1000)], "category", False),
         ("shop_id", [n // 3 * 7 for n in range(1000)], "category", False),
         ("review", [" ".join(RANDOM.choice(WORDS, 6)) for _ in range(30)] + ["fine"] * 10, "text", False),
@@ -91,8 +94,7 @@ def test_other_words_for_a_blank_are_named_by_an_option(read, values, word):
     text = csv(
         n=[1.5, word, 2, 3], day=[word, "2024-01-31", "2024-02-01", "2024-02-02"], job=["cook", word] * 2
     )
-    with pytest.raises(InvalidInput, match=f"'n', row 3: '{word}' is not a number.*`missing`"):
-        read(text)
+    assert not any(column.odd_cells for column in read(text, missing=["-", "unknown"]).profile.columns)
     found = values(text, missing=["-", "unknown"])
     assert (found["n"], found["day"][:2], found["job"][1]) == ([1.5, None, 2, 3], [None, "2024-01-31"], word)
     with pytest.raises(InvalidInput, match="'-999' would be taken for a value"):
@@ -111,21 +113,6 @@ def test_other_words_for_a_blank_are_named_by_an_option(read, values, word):
 )
 def test_dates_that_a_spreadsheet_shortened(values, cells, options, expected):
     assert values(csv(when=cells), **options) == {"when": expected}
-
-
-@pytest.mark.parametrize(
-    ("cells", "options", "cause"),
-    [
-        (["Jan-10", "Feb-10"], {}, "row 2: 'Jan-10' may end in a year or in a day"),
-        (["1999-01-09", "Jan-10"], {}, "row 3: 'Jan-10' may end in a year or in a day"),
-        (["10-Jan", "11-Jan"], {}, "dates without a year, such as '10-Jan'"),
-        (["Jan-9", "Jan-10"], {}, "dates without a year, such as 'Jan-9'"),
-        (["10-Jan", "11-Jan"], {"types": {"when": "date"}}, "row 2: '10-Jan' has no year"),
-    ],
-)
-def test_shortened_dates_that_cannot_be_told(read, cells, options, cause):
-    with pytest.raises(InvalidInput, match=cause):
-        read(csv(when=cells), **options)
 
 
 def test_spellings_of_a_label_are_one_category_in_any_row_order(read):
@@ -154,11 +141,11 @@ def test_types_override_the_guess(read):
 
 
 def test_many_distinct_values_are_estimated():
-    tally = DistinctCounter(kept=4096)
+    counter = DistinctCounter(kept=4096)
     for start in range(0, 100_000, 10_000):
-        tally.add(pa.array(np.arange(start, start + 20_000.0)), np.ones(20_000, np.int64))
-    assert tally.distinct == pytest.approx(110_000, rel=0.05)
-    assert tally.counts is None
+        counter.add(pa.array(np.arange(start, start + 20_000.0)), np.ones(20_000, np.int64))
+    assert counter.distinct == pytest.approx(110_000, rel=0.05)
+    assert counter.counts is None
 
 
 def test_the_public_tables(read, shared_data):
@@ -168,8 +155,8 @@ def test_the_public_tables(read, shared_data):
 
     rows, adult = profile("adult.csv")
     assert (rows, adult["workclass"].missing, adult["fnlwgt"].type) == (32561, 1836, "number")
-    with pytest.raises(InvalidInput, match="`columns`"):
-        profile("adult.test")
+    rows, unnamed = profile("adult.test")
+    assert (rows, unnamed["column_1"].type, unnamed["column_1"].identifier) == (16281, "number", False)
     rows, test = profile("adult.test", columns=list(adult))
     assert (rows, [c.type for c in test.values()]) == (16281, [c.type for c in adult.values()])
     rows, bank = profile("bank.csv")

@@ -48,6 +48,13 @@ def test_faults_name_the_column(stream):
         stream(b"code\nx\n")
     with pytest.raises(InvalidInput, match="'amount', row 2: 'much' is not a number"):
         stream(b"code,day,amount\nx,,much\n")
+    with pytest.raises(InvalidInput, match=r"'>5' in row 2 is a bound.*'day' has .*'soon' in row 3"):
+        stream(b"code,day,amount\nx,2024-01-31,>5\nx,soon,7\n")
+
+
+def test_marks_and_booleans_are_read_as_in_a_request(stream):
+    _, [chunk] = stream(b"code,day,amount\nx,-,True\nx,2024-01-31,#DIV/0!\n")
+    assert (chunk["day"], chunk["amount"]) == ([None, "2024-01-31"], [1, None])
 
 
 def test_pictures(stream, zipped):

@@ -63,8 +63,20 @@ FORMS = {
     "title of two lines": '"Sales\nby day",,\n' + CLEAN,
     "export details": "Exported,2024-12-01\nBy,Accounts\n\n" + CLEAN,
     "group names": "When,What,\n" + CLEAN,
+    "generic names above": "X1,X2,Y\n" + CLEAN,
+    "other names above": "When,How much,Where\n" + CLEAN,
+    "units": CLEAN.replace("city\n", "city\n,EUR,\n"),
+    "units in brackets": CLEAN.replace("city\n", "city\n(day),(tokens),-\n"),
+    "total": CLEAN + 'Total,"23,227.375",\n',
+    "total without a label": CLEAN + ",23227.375,\n",
+    "average": CLEAN + "Average,7742.5,\n",
+    "source": CLEAN + "\nSource: Accounts, 2024\nProvisional\n",
+    "padded remark": CLEAN + "Total,23227.375,\nFigures for November are provisional,,\n",
     "repeated header": CLEAN.replace("2024-03", "day,amount,city\n2024-03"),
-    **{f"missing as {word}": CLEAN.replace(",,", f",{word},") for word in ["NA", "?", "null", "NaN", "None"]},
+    **{
+        f"missing as {word}": CLEAN.replace(",,", f",{word},")
+        for word in ["NA", "?", "null", "NaN", "None", "-", "#REF!"]
+    },
     **{
         spelling: with_days(spelling)
         for spelling in ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%Y/%m/%d"]
@@ -105,24 +117,10 @@ def test_typed_numbers_are_never_thousands(values, xlsx):
 @pytest.mark.parametrize(
     ("content", "message", "options", "expected"),
     [
-        ("d\n01/02/2024\n03/04/2024\n", "'d', row 2.*`date_order`", {"date_order": "dmy"}, "2024-02-01"),
-        ('d,e\n"1,234",x\n12,y\n', "'d', row 2.*`decimal`", {"decimal": "."}, 1234),
-        ("d;e\n1.234;x\n12;y\n", "'d', row 2.*`decimal`", {"decimal": ","}, 1234),
-        ("25, Private\n38, Public\n", "row 1 looks like data.*`columns`", {"columns": ["d", "e"]}, 25),
-        ("a,x\nb,y\na,y\nb,x\n", "row 1 looks like data.*`columns`", {"columns": ["d", "e"]}, "a"),
-        ("d,2020\nx,1\ny,2\n", "`header_row`", {"header_row": 1}, "x"),
         ("d e\n1 2\n3 4\n", "`separator`", {"separator": " "}, 1),
         ("d\nKöln\n".encode("cp1252"), "not UTF-8.*`encoding`", {"encoding": "cp1252"}, "Köln"),
         ("d\nKöln\n".encode("utf-16"), "not UTF-8.*`encoding`", {"encoding": "utf-16"}, "Köln"),
         ("d\nBonn\n".encode("utf-16-le"), "not UTF-8.*`encoding`", {"encoding": "utf-16-le"}, "Bonn"),
-        (
-            "d\n1\n2\nten\n4\n",
-            "'d', row 4: 'ten' is not a number.*`types`",
-            {"types": {"D": "category"}},
-            "1",
-        ),
-        ("d\n1 kg\n2.5 kg\n7 kg\n", "'d'.*unit 'kg'.*`types`", {"types": {"d": "category"}}, "1 kg"),
-        ("d\n$1\n€2\n", "'d' mixes the currencies.*`types`", {"types": {"d": "number"}}, 1),
     ],
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(values, content, message, options, expected):
@@ -148,13 +146,8 @@ def test_one_column_settles_another(values):
         ("a,b\n1,2\n3,4,5\n4,5\n", "row 3 has 3 cell"),
         ('a,b\n1,x\n2,"y\n3,z\n', "row 3 opens a quote"),
         ('a,b\n1,"5 inch\n2,y\n3,"6 inch\n', "row 2 opens a quote"),
-        ("a,b\n1,2\n-inf,3\n", "'a', row 3: '-inf' is infinite"),
-        ("a,b\n1,2\n1e999,3\n", "'a', row 3: '1e999' is infinite"),
-        ("Title\n\na,b\n1,2\n\n3,4\n5,#DIV/0!\n", "'b', row 7: '#DIV/0!' is not a number"),
-        ('a,b\n"x\ny",2\nz,4\nz,oops\n', "'b', row 4: 'oops'"),
-        ("a;b\n1.5;x\n2,5;x\n3.5;x\n4,5;x\n", "'a', row 3: '2,5' is not a number with the decimal mark"),
-        ("a\n31/01/2024\n01/31/2024\n", "'a', row 3: '01/31/2024' is no day-month-year date"),
-        ("a,b\nx,1\ny,2\nTotal,3\n", "row 4 .'Total'. sums up"),
+        ("a,b,c\n1,2,x\n3,4,y\n5,6", "row 4 has 2 cell"),
+        ("a,b\n1,2\nNote: see below\n4,5\n", "row 3 has 1 cell"),
         ('{"a": 1}\n\n{"a": [2]}\n', "'a', row 3: a list"),
         ('# export\n{"a": 1, "b": 2}\n', "row 1 is not a JSON object"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
@@ -167,8 +160,8 @@ def test_a_fault_is_named(read, content, message):
 
 
 def test_a_sheet_is_quoted_by_its_own_row_numbers(read, xlsx):
-    with pytest.raises(InvalidInput, match="'b', row 7: '#DIV/0!'"):
-        read(xlsx(S=[[], [], ["a", "b"], [1, 2], [], [3, 4], [5, "#DIV/0!"]]))
+    table = read(xlsx(S=[[], [], ["a", "b"], [1, 2], [], [3, 4], [5, "oops"]]))
+    assert table.column("b").odd_cells.first == {7: "oops"}
 
 
 def test_the_end_of_a_long_file_counts_as_much_as_its_start(read, monkeypatch):
@@ -176,9 +169,9 @@ def test_the_end_of_a_long_file_counts_as_much_as_its_start(read, monkeypatch):
     start = "n,word\n" + "".join(f"{n % 977},{'abcdefghijklmnopqrst' * 5}\n" for n in range(25_000))
     table = read(start + '0.5,"two\nlines"\n')
     assert table.numbers("n").tolist() == [*(n % 977 for n in range(25_000)), 0.5]
-    for end, message in [("oops,x\n", "'n', row 25002"), ("1\n", "row 25002 has 1 cell")]:
-        with pytest.raises(InvalidInput, match=message):
-            read(start + end)
+    assert read(start + "oops,x\n").column("n").odd_cells.first == {25002: "oops"}
+    with pytest.raises(InvalidInput, match="row 25002 has 1 cell"):
+        read(start + "1\n")
 
 
 def test_json_keys_may_come_and_go(values):

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from sys import intern
-from tempfile import NamedTemporaryFile
 from typing import IO, Any, NamedTuple
 from unicodedata import normalize
 
@@ -26,11 +25,11 @@ _COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
 
 
 class Member(NamedTuple):
-    """An archive may have a million, so each is kept small."""
+    """One file in a folder or an archive. There may be a million, so it is kept small."""
 
     parts: tuple[str, ...]
     size: int
-    #: What opens it, and the entry that this takes.
+    #: `opener(entry)` opens it.
     opener: Callable[[Any], Any]
     entry: object
     #: False for a link or a device, which is never opened.
@@ -64,11 +63,11 @@ def open_file(path: Path) -> IO[bytes]:
 
 
 @contextmanager
-def open_members(path: Path, reading: ReadContext) -> Iterator[list[Member]]:
+def open_members(path: Path, context: ReadContext) -> Iterator[list[Member]]:
     """The files of a folder or an archive, sorted by name, once their total size is known to be allowed."""
     lister = _folder if path.is_dir() else _tar if is_tar(head(path)) else _zip
     with lister(path) as members:
-        reading.limits.check(
+        context.limits.check(
             "max_unpacked_bytes", sum(m.size for m in members), "the unpacked size of the files"
         )
         yield sorted(members, key=lambda member: member.parts)
@@ -83,30 +82,31 @@ def is_tar(start: bytes) -> bool:
     return start[257:263] in (b"ustar\0", b"ustar ") and b"\0" in start[:257]
 
 
-def decompress(path: Path, reading: ReadContext) -> Path:
+def decompress(path: Path, context: ReadContext) -> Path:
     """The file itself, or its content if it is gzip, bzip2 or xz."""
     start = head(path)
     for magic, opener in _COMPRESSED.items():
         if start.startswith(magic):
             with path.open("rb") as packed, opener(packed) as content:
-                return copy_out(content, reading, lambda: packed.tell() / path.stat().st_size)
+                return copy_out(content, context, lambda: packed.tell() / path.stat().st_size)
     return path
 
 
-def copy_out(content: IO[bytes], reading: ReadContext, progress: Callable[[], float] = lambda: 1) -> Path:
-    """A stream as a temporary file; `progress` tells what share of the packed file has been read."""
-    with NamedTemporaryFile(dir=reading.scratch, delete=False) as target:
+def copy_out(content: IO[bytes], context: ReadContext, progress: Callable[[], float] = lambda: 1) -> Path:
+    """Copy a stream to a temporary file; `progress` tells what share of the packed file has been read."""
+    path = context.scratch.new_file()
+    with path.open("wb") as target:
         while block := content.read(CHUNK_BYTES):
             size = target.tell() + len(block)
-            reading.limits.check("max_unpacked_bytes", size, "the unpacked size of the file so far")
+            context.limits.check("max_unpacked_bytes", size, "the unpacked size of the file so far")
             if size > 8 * CHUNK_BYTES:  # a file on course for twice the limit is not unpacked to the end
                 expected = int(size / progress())
-                if expected > 2 * reading.limits.max_unpacked_bytes:
-                    reading.limits.check(
+                if expected > 2 * context.limits.max_unpacked_bytes:
+                    context.limits.check(
                         "max_unpacked_bytes", expected, "the likely unpacked size of the file"
                     )
             target.write(block)
-    return Path(target.name)
+    return path
 
 
 @contextmanager
@@ -136,7 +136,7 @@ def _zip(path: Path) -> Iterator[list[Member]]:
     with zipfile.ZipFile(path) as archive:
         members, opener = [], archive.open
         for entry in archive.infolist():
-            # Python bounds what it unpacks at a time for deflate alone.
+            # Deflate is the only method for which Python limits how much one read unpacks.
             if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise InvalidInput(
                     "the zip has a password or unusual compression; zip it again with the defaults"

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin.
+"""CSV and other delimited text.
 
 Arrow reads for as long as the file is regular. From the first block that is not, Python's reader takes over:
 it is slower, but it forgives more and knows the number of each row.
@@ -17,7 +17,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from yoto_engine.formats.cells import PADDING
+from yoto_engine.ingest import vectors
 from yoto_engine.ingest.chunks import CHUNK_BYTES, Chunk, ReadContext, Row, chunk_bytes, gather
+from yoto_engine.ingest.footers import LONGEST_FOOTER, is_remark, note_remarks
 from yoto_engine.ingest.readers.grid import SAMPLE_ROWS, Header, find_header, real_rows
 from yoto_spec.errors import InvalidInput, quote
 
@@ -25,20 +27,20 @@ SEPARATORS = "\t;,|"
 LONGEST_LINE = CHUNK_BYTES
 
 
-def read_delimited(path: Path, reading: ReadContext) -> Iterator[Chunk]:
-    separator = reading.options.separator or _find_separator(path, reading)
+def read_delimited(path: Path, context: ReadContext) -> Iterator[Chunk]:
+    separator = context.options.separator or _find_separator(path, context)
     if separator in '"\r\n\0' or not separator.isascii():
         raise InvalidInput(f"separator: {quote(separator)} cannot separate cells; use one like ',' or ';'")
-    reading.decimal_point = "doubtful" if separator == ";" else "usual"
-    with closing(_rows(path, reading, separator)) as rows:
-        at = reading.options.header_row or 0
-        header = find_header(_sample(row for row in rows if row[0] >= at), reading)
-    yield from real_rows(_body(path, reading, separator, header), header, reading)
+    context.decimal_point = "doubtful" if separator == ";" else "usual"
+    with closing(_rows(path, context, separator)) as rows:
+        at = context.options.header_row or 0
+        header = find_header(_sample(row for row in rows if row[0] >= at), context)
+    yield from real_rows(_body(path, context, separator, header), header, context)
 
 
-def lines(path: Path, reading: ReadContext) -> Generator[str, None, None]:
+def lines(path: Path, context: ReadContext) -> Generator[str, None, None]:
     """The lines of a text file, with their ends."""
-    encoding = reading.options.encoding or "utf-8"
+    encoding = context.options.encoding or "utf-8"
     try:
         with path.open(encoding=encoding, newline="") as file:
             if file.read(1) != "\ufeff":
@@ -62,14 +64,15 @@ def _sample(rows: Iterable[Row]) -> list[Row]:
     sample, size = [], 0
     for row in islice((row for row in rows if any(row[1])), SAMPLE_ROWS):
         sample.append(row)
-        if (size := size + sum(map(len, row[1])) + len(row[1])) > CHUNK_BYTES:
+        size += sum(map(len, row[1])) + len(row[1])
+        if size > CHUNK_BYTES:
             break
     return sample
 
 
-def _find_separator(path: Path, reading: ReadContext) -> str:
-    """The one that splits the most lines alike, which a decimal comma never does to the header."""
-    with closing(lines(path, reading)) as text:
+def _find_separator(path: Path, context: ReadContext) -> str:
+    """The separator that splits the most lines into the same number of cells."""
+    with closing(lines(path, context)) as text:
         sample = [line for _, [line] in _sample((0, [line.strip("\r\n")]) for line in text)]
     if sample and sample[0].count("\0") > len(sample[0]) // 4:
         raise InvalidInput(
@@ -101,7 +104,7 @@ def _find_separator(path: Path, reading: ReadContext) -> str:
     return ","
 
 
-def _rows(path: Path, reading: ReadContext, separator: str) -> Generator[Row, None, None]:
+def _rows(path: Path, context: ReadContext, separator: str) -> Generator[Row, None, None]:
     record: list[str] = []
 
     def parse(text: Iterable[str], strict: bool) -> Iterator[list[str]]:
@@ -113,7 +116,7 @@ def _rows(path: Path, reading: ReadContext, separator: str) -> Generator[Row, No
             yield line
 
     number = 1
-    with closing(lines(path, reading)) as text:
+    with closing(lines(path, context)) as text:
         try:
             for row in parse(remembered(text), strict=False):
                 if len(record) > 1:  # a stray quote would swallow the rows after it
@@ -128,20 +131,20 @@ def _rows(path: Path, reading: ReadContext, separator: str) -> Generator[Row, No
             ) from None
 
 
-def _body(path: Path, reading: ReadContext, separator: str, header: Header) -> Iterator[Chunk]:
+def _body(path: Path, context: ReadContext, separator: str, header: Header) -> Iterator[Chunk]:
     done = header.row
     try:
-        for table in _regular_tables(path, reading, separator, header):
+        for table in _regular_tables(path, context, separator, header):
             arrays = table.columns
             for array in arrays:
-                data = bytes(array.buffers()[2] or b"")
+                data = vectors.text_bytes(array)
                 if b"\n" in data or b"\r" in data or (b'"' in data and b' "' in data):
                     raise _Irregular
             yield Chunk(np.arange(len(table)) + done + 1, dict(zip(header.names, arrays, strict=True)))
             done += len(table)
     except _Irregular:
-        with closing(_rows(path, reading, separator)) as rows:
-            yield from gather(_as_wide_as(header, islice(rows, done, None), reading), header.names)
+        with closing(_rows(path, context, separator)) as rows:
+            yield from gather(_as_wide_as(header, islice(rows, done, None), context), header.names)
 
 
 class _Irregular(Exception):
@@ -149,12 +152,12 @@ class _Irregular(Exception):
 
 
 def _regular_tables(
-    path: Path, reading: ReadContext, separator: str, header: Header
+    path: Path, context: ReadContext, separator: str, header: Header
 ) -> Iterator[pa.RecordBatch]:
     if separator == " ":
         raise _Irregular
     names = [str(at) for at in range(len(header.names))]
-    with closing(lines(path, reading)) as text:
+    with closing(lines(path, context)) as text:
         head = list(islice(text, header.row))
     if any(line.count('"') % 2 for line in head):  # Arrow skips lines, not rows
         raise _Irregular
@@ -162,7 +165,7 @@ def _regular_tables(
         use_threads=False,
         skip_rows=header.row,
         column_names=names,
-        encoding=reading.options.encoding or "utf8",
+        encoding=context.options.encoding or "utf8",
     )
     parse = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False)
     convert = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
@@ -172,7 +175,8 @@ def _regular_tables(
         with pa.OSFile(str(path)) as file, pyarrow.csv.open_csv(file, read, parse, convert) as batches:
             for batch in batches:
                 held.append(batch)
-                if (size := size + batch.get_total_buffer_size()) > chunk_bytes(len(names)):
+                size += batch.get_total_buffer_size()
+                if size > chunk_bytes(len(names)):
                     yield pa.concat_batches(held)
                     held, size = [], 0
     except (pa.ArrowInvalid, UnicodeError):
@@ -181,14 +185,32 @@ def _regular_tables(
         yield pa.concat_batches(held)
 
 
-def _as_wide_as(header: Header, rows: Iterable[Row], reading: ReadContext) -> Iterator[Row]:
+def _as_wide_as(header: Header, rows: Iterable[Row], context: ReadContext) -> Iterator[Row]:
+    """The rows, which must have a cell for each named column. Only remarks below the table need not."""
     width = len(header.names)
-    named = max((at for at, name in enumerate(header.names, 1) if name not in reading.unnamed), default=0)
+    named = max((at for at, name in enumerate(header.names, 1) if name not in context.unnamed), default=0)
+    misfits: list[Row] = []
     for number, row in rows:
         if len(row) != width and "".join(row[width:] if len(row) >= named else row).strip(PADDING):
-            expected = "`columns` names" if reading.options.columns else f"the header in row {header.row} has"
-            raise InvalidInput(
-                f"row {number} has {len(row)} cell(s) where {expected} {named}, "
-                f"starting with {quote(row[0])}; correct that row, or set `separator` or `header_row`"
-            )
-        yield number, row[:width]
+            misfits.append((number, row))
+        elif not misfits:
+            yield number, row[:width]
+        elif "".join(row).strip(PADDING):
+            break
+        if len(misfits) > LONGEST_FOOTER:
+            break
+    else:
+        if not misfits:
+            return
+        if is_remark(misfits[0][1]):
+            note_remarks(misfits, context)
+            return
+    number, row = misfits[0]
+    if context.options.columns:
+        expected = "`columns` names"
+    else:
+        expected = f"the header in row {header.row} has" if context.has_header else "the first row has"
+    raise InvalidInput(
+        f"row {number} has {len(row)} cell(s) where {expected} {named}, "
+        f"starting with {quote(row[0])}; correct that row, or set `separator` or `header_row`"
+    )

@@ -1,4 +1,4 @@
-"""Which reader a file needs. Its content decides, since names are often wrong."""
+"""Choosing the reader for a file by its content, since names are often wrong."""
 
 import errno
 import lzma
@@ -28,8 +28,9 @@ from yoto_engine.ingest.readers.archives import (
 from yoto_engine.ingest.readers.csv import read_delimited
 from yoto_engine.ingest.readers.excel import read_workbook
 from yoto_engine.ingest.readers.image_folders import join_pictures, read_pictures
+from yoto_engine.ingest.readers.jsonl import read_json_lines
 from yoto_engine.ingest.readers.npz import read_arrays
-from yoto_engine.ingest.readers.records import read_json_lines, read_parquet
+from yoto_engine.ingest.readers.parquet import read_parquet
 from yoto_spec.errors import InvalidInput, quote
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".ndjson"}
@@ -46,17 +47,18 @@ _DAMAGE = (
 )
 
 
-def read_source(path: Path, filename: str, reading: ReadContext) -> Generator[Chunk, None, None]:
+def read_source(path: Path, filename: str, context: ReadContext) -> Generator[Chunk, None, None]:
+    """The chunks of a file or folder. Damage that a library reports is raised as `InvalidInput`."""
     if not path.exists():
         raise InvalidInput(f"there is no file or folder {quote(str(path), 200)}; check the path")
     try:
         if path.is_dir():
-            yield from _read_collection(path, reading)
+            yield from _read_collection(path, context)
         elif suffix_of(parts_of(filename)) in images.SUFFIXES:
             picture = Member(parts_of(filename)[-1:], path.stat().st_size, open_file, path)
-            yield from read_pictures([picture], reading)
+            yield from read_pictures([picture], context)
         else:
-            yield from _read_file(path, reading, nested=False)
+            yield from _read_file(path, context, nested=False)
     except _DAMAGE as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.EINVAL):
             raise  # the machine's trouble, not the file's
@@ -65,13 +67,13 @@ def read_source(path: Path, filename: str, reading: ReadContext) -> Generator[Ch
         ) from error
 
 
-def _read_file(path: Path, reading: ReadContext, nested: bool) -> Iterator[Chunk]:
-    path = decompress(path, reading)
+def _read_file(path: Path, context: ReadContext, nested: bool) -> Iterator[Chunk]:
+    path = decompress(path, context)
     start = head(path)
     if start.startswith((b"PK\3\4", b"PK\5\6")) or is_tar(start):
-        return _read_collection(path, reading, nested)
+        return _read_collection(path, context, nested)
     if start.startswith(b"PAR1") and b"\0" in start:
-        return read_parquet(path, reading)
+        return read_parquet(path, context)
     if start.startswith(
         (b"\xd0\xcf\x11\xe0", b"%PDF-", b"\x93NUMPY", b"7z\xbc", b"Rar!\x1a", b"\x28\xb5\x2f\xfd")
     ):
@@ -79,30 +81,33 @@ def _read_file(path: Path, reading: ReadContext, nested: bool) -> Iterator[Chunk
             "this format cannot be read; save it as CSV, xlsx, Parquet, JSON Lines, zip, tar or .npz"
         )
     if re.search(rb'(?m)^[\s\xef\xbb\xbf\xfe\xff]*(\[\s*)?\{\s*"[^"]*"\s*:', start.replace(b"\0", b"")):
-        return read_json_lines(path, reading)
-    return read_delimited(path, reading)
+        return read_json_lines(path, context)
+    return read_delimited(path, context)
 
 
-def _read_collection(path: Path, reading: ReadContext, nested: bool = False) -> Iterator[Chunk]:
-    with open_members(path, reading) as members:
+def _read_collection(path: Path, context: ReadContext, nested: bool = False) -> Iterator[Chunk]:
+    with open_members(path, context) as members:
         files = [m for m in members if m.regular and not any(map(_is_hidden, m.parts))]
         if not path.is_dir() and any(m.parts == ("xl", "workbook.xml") for m in files):
-            yield from read_workbook(path, reading)
+            yield from read_workbook(path, context)
         elif nested:
             raise InvalidInput("the archive holds another archive; unpack that one")
         elif files and all(m.suffix == ".npy" for m in files):
-            yield from read_arrays(files, reading)
+            yield from read_arrays(files, context)
         else:
-            yield from _read_files(files, members, reading)
+            yield from _read_files(files, members, context)
 
 
-def _read_files(files: list[Member], members: list[Member], reading: ReadContext) -> Iterator[Chunk]:
+def _read_files(files: list[Member], members: list[Member], context: ReadContext) -> Iterator[Chunk]:
     pictures = [m for m in files if m.suffix in images.SUFFIXES]
     others = (m for m in files if m.suffix not in images.SUFFIXES)
     tables = [m for m in others if TABLE_SUFFIXES & {suffix.lower() for suffix in m.name.suffixes[-2:]}]
     if not pictures and len(tables) != 1:
         raise InvalidInput(f"found no pictures and {len(tables)} tables; give pictures, one table, or both")
-    joins = {table.parts: join for table in tables if pictures and (join := _join(pictures, table, reading))}
+    joins = {}
+    for table in tables if pictures else ():
+        if joined := _join(pictures, table, context):
+            joins[table.parts] = joined
     if len(joins) > 1:
         raise InvalidInput(
             f"several tables name the pictures: {quote(list(map('/'.join, joins)), 200)}; keep one"
@@ -110,29 +115,29 @@ def _read_files(files: list[Member], members: list[Member], reading: ReadContext
     if joins:
         chunks = next(iter(joins.values()))
     else:
-        chunks = read_pictures(pictures, reading) if pictures else _read_table(tables[0], reading)
+        chunks = read_pictures(pictures, context) if pictures else _read_table(tables[0], context)
     used = {m.parts for m in pictures or tables} | set(joins)
     if stray := [m.name for m in members if m.parts not in used]:
-        reading.notes.append(f"skipped {len(stray)} other file(s), such as {quote(str(stray[0]))}")
+        context.notes.append(f"skipped {len(stray)} other file(s), such as {quote(str(stray[0]))}")
     yield from chunks
 
 
-def _join(pictures: list[Member], table: Member, reading: ReadContext) -> Iterator[Chunk] | None:
-    chunks = list(_read_table(table, reading))
+def _join(pictures: list[Member], table: Member, context: ReadContext) -> Iterator[Chunk] | None:
+    chunks = list(_read_table(table, context))
     if not chunks:
         return None
     columns = {
         name: pa.concat_arrays([chunk.columns.get(name, pa.repeat("", len(chunk.rows))) for chunk in chunks])
         for name in chunks[-1].columns
     }
-    return join_pictures(pictures, Chunk(np.concatenate([chunk.rows for chunk in chunks]), columns), reading)
+    return join_pictures(pictures, Chunk(np.concatenate([chunk.rows for chunk in chunks]), columns), context)
 
 
-def _read_table(table: Member, reading: ReadContext) -> Iterator[Chunk]:
+def _read_table(table: Member, context: ReadContext) -> Iterator[Chunk]:
     try:
         with table.open() as content:
-            path = copy_out(content, reading)
-        yield from _read_file(path, reading, nested=True)
+            path = copy_out(content, context)
+        yield from _read_file(path, context, nested=True)
     except InvalidInput as error:
         raise type(error)(f"{quote(str(table.name))}: {error}") from None
 

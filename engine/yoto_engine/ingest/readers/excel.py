@@ -17,36 +17,36 @@ from yoto_spec.datasets import label_key
 from yoto_spec.errors import InvalidInput, TooLarge, quote, suggest
 
 
-def read_workbook(path: Path, reading: ReadContext) -> Iterator[Chunk]:
-    _check_size(path, reading.limits)
+def read_workbook(path: Path, context: ReadContext) -> Iterator[Chunk]:
+    _check_size(path, context.limits)
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-            sheet = _choose_sheet(workbook, reading)
+            sheet = _choose_sheet(workbook, context)
     except CalamineError as error:
         raise InvalidInput(f"the workbook is damaged ({quote(str(error))}); save it again") from None
     if not sheet.height:
         raise InvalidInput(f"sheet {quote(sheet.name)} is empty; it needs column names and rows of data")
-    top = reading.options.header_row or 0
+    top = context.options.header_row or 0
     grid = cast("Iterator[list[object]]", sheet.iter_rows(preserve_errors=True))
     rows = (
-        (number, [reading.spell(getattr(cell, "value", cell)) for cell in row])  # an error cell has a `value`
+        (number, [context.spell(getattr(cell, "value", cell)) for cell in row])  # an error cell has a `value`
         for number, row in enumerate(grid, 1)
         if number >= top and row.count("") < len(row)
     )
     sample = list(islice(rows, SAMPLE_ROWS))
-    reading.decimal_point = "doubtful"
-    header = find_header(sample, reading)
+    context.decimal_point = "doubtful"
+    header = find_header(sample, context)
     if len(header.names) != sheet.width:
         raise InvalidInput(
             f"columns: there are {len(header.names)} names for {sheet.width} columns; give one each"
         )
     body = (row for row in chain(sample, rows) if row[0] > header.row)
-    yield from real_rows(gather(body, header.names), header, reading)
+    yield from real_rows(gather(body, header.names), header, context)
 
 
-def _choose_sheet(workbook: CalamineWorkbook, reading: ReadContext) -> CalamineSheet:
+def _choose_sheet(workbook: CalamineWorkbook, context: ReadContext) -> CalamineSheet:
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-    if (asked := reading.options.sheet) is not None:
+    if (asked := context.options.sheet) is not None:
         for sheet in sheets:
             if label_key(sheet.name) == label_key(asked):
                 return workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
@@ -66,12 +66,12 @@ def _choose_sheet(workbook: CalamineWorkbook, reading: ReadContext) -> CalamineS
     if not filled:
         raise InvalidInput("the workbook is empty; it needs a row of column names and rows of data")
     if len(filled) > 1:
-        reading.notes.append(f"read sheet {quote(tables[0].name)}, the only one with a table")
+        context.notes.append(f"read sheet {quote(tables[0].name)}, the only one with a table")
     return tables[0]
 
 
 class _Extent:
-    """How far the values of a workbook's part reach, from its XML."""
+    """The size of one part of a workbook, measured from its XML."""
 
     def __init__(self) -> None:
         self.values = self.width = self.height = 0
@@ -95,7 +95,8 @@ class _Extent:
         match name.rpartition(":")[2]:
             case "c":
                 self._column += 1
-                self.shared += attributes.get("t") == "s"
+                if attributes.get("t") == "s":
+                    self.shared += 1
                 if place := attributes.get("r"):
                     letters = place.rstrip("0123456789")
                     self._column, self._row = _column_number(letters), int(place[len(letters) :])
@@ -106,11 +107,13 @@ class _Extent:
                 self._row, self._column = int(attributes.get("r", self._row + 1)), 0
             case "si":
                 at = self._parser.CurrentByteIndex
-                self.longest, self._string_start = max(self.longest, at - (self._string_start or at)), at
+                if self._string_start:
+                    self.longest = max(self.longest, at - self._string_start)
+                self._string_start = at
 
 
 def _check_size(path: Path, limits: Limits) -> None:
-    """Calamine lays sheets out in full, so one far cell in a tiny file could take all the memory there is."""
+    """Refuse a workbook that would not fit in memory, where Calamine lays out even the empty cells."""
     parts = []
     with ZipFile(path) as archive:
         for member in archive.infolist():

@@ -21,11 +21,11 @@ _SAMPLED_ROWS = 1000
 Columns = dict[str, list[Member]]
 
 
-def read_pictures(pictures: list[Member], reading: ReadContext) -> Iterator[Chunk]:
+def read_pictures(pictures: list[Member], context: ReadContext) -> Iterator[Chunk]:
     """The pictures, with a `label` if they lie in class folders; or the folders that `types` pairs up."""
-    if len(asked := _asked(reading)) > 1:
-        paired = _pair_folders(pictures, asked, reading)
-        return _with_pictures(Chunk(np.arange(len(next(iter(paired.values())))) + 1, {}), paired, reading)
+    if len(asked := _asked(context)) > 1:
+        paired = _pair_folders(pictures, asked, context)
+        return _with_pictures(Chunk(np.arange(len(next(iter(paired.values())))) + 1, {}), paired, context)
     folders = {
         folder: tuple(part for part in folder if part.lower() not in SPLITS)
         for folder in {picture.parts[:-1] for picture in pictures}
@@ -38,13 +38,13 @@ def read_pictures(pictures: list[Member], reading: ReadContext) -> Iterator[Chun
         named = {folder: "/".join(parts[start : len(parts) - end]) for folder, parts in folders.items()}
         labels = [named[picture.parts[:-1]] for picture in pictures]
         columns["label"] = pa.array(labels)
-        reading.types["label"] = "category"
-        _note_likely_pairs(pictures, labels, reading)
-    return _with_pictures(Chunk(np.arange(len(pictures)) + 1, columns), {"image": pictures}, reading)
+        context.types["label"] = "category"
+        _note_likely_pairs(pictures, labels, context)
+    return _with_pictures(Chunk(np.arange(len(pictures)) + 1, columns), {"image": pictures}, context)
 
 
-def _asked(reading: ReadContext) -> list[str]:
-    return [name for name, kind in reading.options.types.items() if kind == "image"]
+def _asked(context: ReadContext) -> list[str]:
+    return [name for name, kind in context.options.types.items() if kind == "image"]
 
 
 def _shared(paths: list[tuple[str, ...]]) -> int:
@@ -52,32 +52,35 @@ def _shared(paths: list[tuple[str, ...]]) -> int:
     return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
 
 
-def _note_likely_pairs(pictures: list[Member], labels: list[str], reading: ReadContext) -> None:
-    """Classes with numbered files look just the same, so only the user can tell."""
+def _note_likely_pairs(pictures: list[Member], labels: list[str], context: ReadContext) -> None:
+    """Note folders that may hold pairs. Classes with numbered files look the same, so the user decides."""
     if len(set(Counter(labels).values())) > 1:
         return
     stems = defaultdict(set)
     for picture, label in zip(pictures, labels, strict=True):
         stems[label].add(picture.name.stem)
     if len(set(map(frozenset, stems.values()))) == 1:
-        reading.notes.append(
+        context.notes.append(
             f"the folders {quote(list(stems), 100)} have the same file names and were read as classes; "
             "if they hold pairs, give each folder the type image in `types`"
         )
 
 
-def _pair_folders(pictures: list[Member], folders: list[str], reading: ReadContext) -> Columns:
+def _pair_folders(pictures: list[Member], folders: list[str], context: ReadContext) -> Columns:
     """Two pictures are a pair if their paths differ only in that folder and in their suffixes."""
     found: dict[str, dict[str, Member]] = {label_key(folder): {} for folder in folders}
     for picture in pictures:
         parts = picture.name.with_suffix("").parts
-        for at in [at for at, part in enumerate(parts[:-1]) if label_key(part) in found][-1:]:
-            key = "/".join(parts[:at] + parts[at + 1 :])
-            if (first := found[label_key(parts[at])].setdefault(key, picture)) is not picture:
-                raise InvalidInput(
-                    f"{quote(str(first.name), 200)} and {quote(str(picture.name), 200)} have one partner; "
-                    "keep one"
-                )
+        at = max((at for at, part in enumerate(parts[:-1]) if label_key(part) in found), default=None)
+        if at is None:
+            continue
+        key = "/".join(parts[:at] + parts[at + 1 :])
+        first = found[label_key(parts[at])].setdefault(key, picture)
+        if first is not picture:
+            raise InvalidInput(
+                f"{quote(str(first.name), 200)} and {quote(str(picture.name), 200)} have one partner; "
+                "keep one"
+            )
     keys = {key: picture for own in found.values() for key, picture in own.items()}
     for folder in folders:
         if not (own := found[label_key(folder)]):
@@ -90,8 +93,8 @@ def _pair_folders(pictures: list[Member], folders: list[str], reading: ReadConte
                 f"{quote(alone[0], 200)} has no partner of its name in {quote(folder)}; add one, or delete it"
             )
     if unused := len(pictures) - len(keys) * len(found):
-        reading.notes.append(f"skipped {unused} picture(s) outside the folders {quote(folders, 100)}")
-    names = reading.name_columns(folders)
+        context.notes.append(f"skipped {unused} picture(s) outside the folders {quote(folders, 100)}")
+    names = context.name_columns(folders)
     return {name: [found[label_key(f)][key] for key in keys] for name, f in zip(names, folders, strict=True)}
 
 
@@ -124,23 +127,24 @@ class _Index:
         return named
 
 
-def join_pictures(pictures: list[Member], table: Chunk, reading: ReadContext) -> Iterator[Chunk] | None:
+def join_pictures(pictures: list[Member], table: Chunk, context: ReadContext) -> Iterator[Chunk] | None:
     """The table with its file names as pictures (`image`, if in one column); None if it has none."""
     index = _Index(pictures)
-    if not (columns := _naming_columns(table, index, reading)):
+    if not (columns := _naming_columns(table, index, context)):
         return None
     named = [index.named_by(table, column) for column in columns]
     if unused := len(pictures) - len({picture.parts for column in named for picture in column}):
         which = " or ".join(map(quote, columns))
-        reading.notes.append(f"skipped {unused} picture(s) that column {which} does not name")
+        context.notes.append(f"skipped {unused} picture(s) that column {which} does not name")
     others = {name: array for name, array in table.columns.items() if name not in columns}
-    names = reading.name_columns([*(columns if columns[1:] else ["image"]), *others])
+    names = context.name_columns([*(columns if len(columns) > 1 else ["image"]), *others])
     renamed = dict(zip(names[len(columns) :], others.values(), strict=True))
-    return _with_pictures(Chunk(table.rows, renamed), dict(zip(names, named, strict=False)), reading)
+    return _with_pictures(Chunk(table.rows, renamed), dict(zip(names, named, strict=False)), context)
 
 
-def _naming_columns(table: Chunk, index: _Index, reading: ReadContext) -> list[str]:
-    if asked := set(map(label_key, _asked(reading))):
+def _naming_columns(table: Chunk, index: _Index, context: ReadContext) -> list[str]:
+    """The columns of a table that hold the names of pictures."""
+    if asked := set(map(label_key, _asked(context))):
         return [name for name in table.columns if label_key(name) in asked]
     rows = min(len(table.rows), _SAMPLED_ROWS)
     scores: dict[str, tuple[int, int]] = {}
@@ -150,7 +154,8 @@ def _naming_columns(table: Chunk, index: _Index, reading: ReadContext) -> list[s
         # Whole file names count before bare stems, which a label or a counter can match by chance.
         whole = [(cell, named) for cell, named in found if suffix_of(parts_of(cell)) in images.SUFFIXES]
         scores[name] = len(dict(whole)), len(dict(found))
-        if 2 * len(sure := tuple(named[0].parts for _, named in whole if len(named) == 1)) > rows:
+        sure = tuple(named[0].parts for _, named in whole if len(named) == 1)
+        if 2 * len(sure) > rows:
             plain.setdefault(sure, name)  # a path and a file name of the same pictures are one column
     if len(plain) > 1:
         return list(plain.values())
@@ -158,17 +163,18 @@ def _naming_columns(table: Chunk, index: _Index, reading: ReadContext) -> list[s
     return [best] if best and (scores[best][0] or 2 * scores[best][1] > rows) else []
 
 
-def _with_pictures(table: Chunk, pictures: Columns, reading: ReadContext) -> Iterator[Chunk]:
+def _with_pictures(table: Chunk, pictures: Columns, context: ReadContext) -> Iterator[Chunk]:
     columns, rows = dict(table.columns), len(table.rows)
-    if reading.name_pictures:
+    if context.name_pictures:
         columns.setdefault("file", pa.array("/".join(each.parts) for each in next(iter(pictures.values()))))
     total = sum(picture.size for column in pictures.values() for picture in column)
-    reading.limits.check("max_unpacked_bytes", total, "the size of the pictures")
+    context.limits.check("max_unpacked_bytes", total, "the size of the pictures")
     shapes, held, size = np.empty((rows, len(pictures), 3), np.int32), [], 0
     for end, row in enumerate(zip(*pictures.values(), strict=True), 1):
-        files, shapes[end - 1] = zip(*(_read(picture, reading) for picture in row), strict=True)
+        files, shapes[end - 1] = zip(*(_read(picture, context) for picture in row), strict=True)
         held.append(files)
-        if (size := size + sum(map(len, files))) > PICTURE_CHUNK_BYTES or end == rows:
+        size += sum(map(len, files))
+        if size > PICTURE_CHUNK_BYTES or end == rows:
             part = slice(end - len(held), end)
             read = {
                 name: pa.array([each[at] for each in held], pa.binary()) for at, name in enumerate(pictures)
@@ -177,17 +183,17 @@ def _with_pictures(table: Chunk, pictures: Columns, reading: ReadContext) -> Ite
             held, size = [], 0
     ranked = np.sort(shapes, axis=0).transpose(1, 2, 0).tolist()
     for name, (heights, widths, channels) in zip(pictures, ranked, strict=True):
-        reading.image_shapes[name] = heights[rows // 2], widths[rows // 2], channels[-1]
+        context.image_shapes[name] = heights[rows // 2], widths[rows // 2], channels[-1]
 
 
-def _read(picture: Member, reading: ReadContext) -> tuple[bytes, tuple[int, ...]]:
+def _read(picture: Member, context: ReadContext) -> tuple[bytes, tuple[int, ...]]:
     """A picture's file, and the shape that it decodes to."""
     try:
         # No format takes more than 8 bytes a pixel, beside its metadata.
         fewest = (picture.size - PICTURE_CHUNK_BYTES) // 8
-        reading.limits.check("max_pixels", fewest, "going by its size, the pixel count")
+        context.limits.check("max_pixels", fewest, "going by its size, the pixel count")
         with picture.open() as file:
             data = bytes(file.read())
-        return data, images.shape_of(data, reading.limits)
+        return data, images.shape_of(data, context.limits)
     except InvalidInput as error:
         raise type(error)(f"{quote(str(picture.name), 200)}: {error}") from None

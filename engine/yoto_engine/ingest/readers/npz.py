@@ -18,9 +18,9 @@ from yoto_engine.ingest.readers.image_folders import SPLITS
 from yoto_spec.errors import InvalidInput, quote
 
 
-def read_arrays(members: list[Member], reading: ReadContext) -> Iterator[Chunk]:
-    arrays = {member.name.stem: _map(member, reading) for member in members}
-    stacks = _take_stacks(arrays, reading)
+def read_arrays(members: list[Member], context: ReadContext) -> Iterator[Chunk]:
+    arrays = {member.name.stem: _map(member, context) for member in members}
+    stacks = _take_stacks(arrays, context)
     count = len(next(iter(stacks.values())))
     columns = {
         name: array.reshape(count) for name, array in arrays.items() if array.shape in ((count,), (count, 1))
@@ -28,11 +28,11 @@ def read_arrays(members: list[Member], reading: ReadContext) -> Iterator[Chunk]:
     if others := sorted(set(arrays) - set(columns)):
         if not columns and len(stacks) == 1:
             raise InvalidInput(f"array {quote(others[0])} needs one label for each of the {count} pictures")
-        reading.notes.append(f"left out {quote(others, 200)}, without one value for each picture")
+        context.notes.append(f"left out {quote(others, 200)}, without one value for each picture")
     written = [*(["image"] if len(stacks) == 1 else stacks), *(["label"] if len(columns) == 1 else columns)]
-    names = reading.name_columns(written)
+    names = context.name_columns(written)
     if names[len(stacks) :] == ["label"] and all(array.dtype.kind != "f" for array in columns.values()):
-        reading.types["label"] = "category"
+        context.types["label"] = "category"
 
     whites = [_white(pixels, name) for name, pixels in stacks.items()]
     step = math.ceil(PICTURE_CHUNK_BYTES / sum(pixels[0].size for pixels in stacks.values()))
@@ -40,14 +40,14 @@ def read_arrays(members: list[Member], reading: ReadContext) -> Iterator[Chunk]:
         rows, found = slice(start, start + step), []
         for name, pixels, white in zip(names, stacks.values(), whites, strict=False):
             part = _as_stored(_copied(pixels[rows]), white)
-            reading.image_shapes[name] = part.shape[1], part.shape[2], part.shape[3]
+            context.image_shapes[name] = part.shape[1], part.shape[2], part.shape[3]
             data = pa.py_buffer(part.tobytes())
             found.append(pa.Array.from_buffers(pa.binary(part[0].size), len(part), [None, data]))
         found += [pa.array(array[rows].astype(str).tolist(), pa.string()) for array in columns.values()]
         yield Chunk(np.arange(len(found[0])) + start + 1, dict(zip(names, found, strict=True)))
 
 
-def _take_stacks(arrays: dict[str, NDArray[Any]], reading: ReadContext) -> dict[str, NDArray[Any]]:
+def _take_stacks(arrays: dict[str, NDArray[Any]], context: ReadContext) -> dict[str, NDArray[Any]]:
     """Take the arrays of pictures out of `arrays`. Several are read side by side, as pairs are."""
     names = [name for name, array in arrays.items() if array.ndim in (3, 4) and array.dtype.kind in "buif"]
     splits = {frozenset(SPLITS.intersection(re.findall("[a-z]+", name.lower()))) for name in names}
@@ -59,7 +59,7 @@ def _take_stacks(arrays: dict[str, NDArray[Any]], reading: ReadContext) -> dict[
         )
     stacks = {name: _channels_last(arrays.pop(name), name) for name in names}
     for pixels in stacks.values():
-        reading.limits.check(
+        context.limits.check(
             "max_pixels", math.prod(pixels.shape[1:3]), "the number of pixels in each picture"
         )
     return stacks
@@ -71,10 +71,10 @@ def _as_stored(pixels: NDArray[Any], white: float) -> NDArray[Any]:
     return np.stack([images.conform(each, None) for each in pixels]) if pixels.shape[3] in (2, 4) else pixels
 
 
-def _map(member: Member, reading: ReadContext) -> NDArray[Any]:
+def _map(member: Member, context: ReadContext) -> NDArray[Any]:
     """The array on disk: mapping it reads only what is asked for, and can never unpickle."""
     with member.open() as content:
-        path = copy_out(content, reading)
+        path = copy_out(content, context)
     try:
         return np.asarray(np.lib.format.open_memmap(path, "r"))
     except (ValueError, SyntaxError, TokenError, OverflowError, TypeError, Warning):

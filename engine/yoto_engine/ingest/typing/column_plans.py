@@ -1,104 +1,119 @@
-"""From the surveys of a file's columns to how each is read, or to a message where that would be a guess."""
+"""How each column of a file is read, given its statistics. Where that would be a guess, it is unsettled."""
 
 from typing import Any, NamedTuple
 
 from yoto_engine.formats import cells
 from yoto_engine.ingest.chunks import ReadContext
-from yoto_engine.ingest.typing.column_stats import ColumnStats, Fit
+from yoto_engine.ingest.typing import unsettled
+from yoto_engine.ingest.typing.column_stats import QUOTED, ColumnStats, Fit
 from yoto_engine.ingest.typing.column_types import guess_type
-from yoto_spec.datasets import Column, ColumnType
+from yoto_spec.datasets import Column, ColumnType, OddCells
 from yoto_spec.errors import InvalidInput, quote
 
 
 class ColumnPlan(NamedTuple):
     column: Column
-    #: Whether the user or the format gave the type.
-    given: bool
+    #: Whether the type is final. A guessed one is refined once the column's values have been counted.
+    is_final: bool
     #: The words that mean a missing value here, in lower case.
     blanks: frozenset[str] = cells.BLANKS
 
 
 def plan_columns(
-    surveys: dict[str, ColumnStats],
+    stats: dict[str, ColumnStats],
     given: dict[str, ColumnType],
-    reading: ReadContext,
-    usual: dict[str, Column],
+    context: ReadContext,
+    trained: dict[str, Column],
 ) -> dict[str, ColumnPlan]:
-    """`usual` holds the spellings to assume for a column whose file does not settle them."""
-    for word in filter(cells.is_value, reading.options.missing):
+    """Plan every column. `trained` holds the spellings to assume where the file does not show its own."""
+    if values := list(filter(cells.is_value, context.options.missing)):
         raise InvalidInput(
-            f"missing: in a request, {quote(word)} would be taken for a value; empty those cells instead"
+            f"missing: in a request, {quote(values[0])} would be taken for a value; empty those cells instead"
         )
-    types = {name: given.get(name) or guess_type(name, survey) for name, survey in surveys.items()}
-    numbers = {name: surveys[name].number for name in surveys if types[name] == "number"}
-    dates = {name: surveys[name].date for name in surveys if types[name] == "date"}
-    for name, fit in (numbers | dates).items():
-        _check_cells(name, fit)
+    types = {name: given.get(name) or guess_type(name, each) for name, each in stats.items()}
+    numbers = {name: stats[name].number for name in stats if types[name] == "number"}
+    dates = {name: stats[name].date for name in stats if types[name] == "date"}
     file_decimal, file_order = _proven(numbers), _proven(dates)
-    marks = {word.lower() for name in numbers | dates for word in surveys[name].blank_words}
+    used_blanks = {word.lower() for name in numbers | dates for word in stats[name].blank_words}
     plans = {}
     for name, kind in types.items():
+        usual = trained.get(name)
         column, blanks = Column(name=name, type=kind), cells.BLANKS
         if kind == "number":
-            fit = numbers[name]
-            decimal = file_decimal or (usual[name].decimal if name in usual else None)
-            if fit.ambiguous and "." in fit.ambiguous.text:
-                assumed = {"certain": ".", "usual": decimal or ".", "doubtful": decimal}
-                decimal = assumed[reading.decimal_point]
-            column = Column(name=name, type=kind, decimal=_spelling(name, fit, decimal, "decimal") or ".")
+            assumed = _assumed_decimal(numbers[name], file_decimal or (usual and usual.decimal), context)
+            column = _plan_values(column, stats[name], assumed, name in given, context)
         elif kind == "date":
-            order = file_order or (usual[name].date_order if name in usual else None)
-            column = Column(
-                name=name, type=kind, date_order=_spelling(name, dates[name], order, "date_order")
-            )
+            assumed = file_order or (usual and usual.date_order)
+            column = _plan_values(column, stats[name], assumed, name in given, context)
         else:
-            blanks -= _real_words(name, surveys[name], marks, reading)
-        plans[name] = ColumnPlan(column, name in given, blanks)
+            blanks -= _real_words(name, stats[name], used_blanks, context)
+        plans[name] = ColumnPlan(column, name in given or column.unsettled is not None, blanks)
     return plans
-
-
-def _check_cells(name: str, fit: Fit) -> None:
-    if fit.spellings:
-        return
-    spelling = min(fit.failures, key=fit.failures.__getitem__)
-    row, text = fit.first_failure[spelling]
-    try:
-        fit.read_one(text, spelling)
-    except ValueError as error:
-        raise InvalidInput(
-            f"column {quote(name)}, row {row}: {error}, list it in `missing` if it means a blank, "
-            "or make the column a category in `types`"
-        ) from None
 
 
 def _proven(fits: dict[str, Fit]) -> Any:
     """The spelling that some columns prove and none contradicts."""
-    proven = {fit.spellings[0] for fit in fits.values() if len(fit.spellings) == 1}
+    proven = {fit.spellings[0] for fit in fits.values() if any(fit.proof.values())}
     return proven.pop() if len(proven) == 1 else None
 
 
-def _spelling(name: str, fit: Fit, otherwise: Any, option: str) -> Any:
-    if len(fit.spellings) == 1:
-        return fit.spellings[0]
-    if fit.ambiguous and not otherwise:
+def _assumed_decimal(fit: Fit, shown: Any, context: ReadContext) -> Any:
+    """The decimal mark of a column that proves none. `shown` is that of the other columns, or of training."""
+    if fit.ambiguous and "." in fit.ambiguous.first[0].text:
+        return {"certain": ".", "usual": shown or ".", "doubtful": shown}[context.decimal_point]
+    return shown
+
+
+def _plan_values(
+    column: Column, stats: ColumnStats, assumed: Any, is_given: bool, context: ReadContext
+) -> Column:
+    """A column of numbers or dates with its spelling and odd cells, or else as unsettled text."""
+    name = column.name
+    option, fit = ("decimal", stats.number) if column.type == "number" else ("date_order", stats.date)
+    asked = getattr(context.options, option)
+    likely, other = fit.spellings
+    spelling = likely if fit.proof[likely] else asked or assumed
+    problem = unsettled.by_units(name, fit) or unsettled.by_spelling(name, fit, option, spelling, asked)
+    if not is_given:
+        problem = unsettled.by_meaning(column, stats) or problem
+    if problem:
+        context.notes.append(f"column {quote(name)} is unsettled: {problem}")
+        return Column(name=name, type="text", unsettled=problem)
+
+    if fit.bad and not fit.good:
+        row, text = fit.bad.first[0]
         raise InvalidInput(
-            f"column {quote(name)}, row {fit.ambiguous.row}: {quote(fit.ambiguous.text)} "
-            f"can be read in two ways; set `{option}` to {' or '.join(map(repr, fit.spellings))}"
+            f"column {quote(name)}, row {row}: {quote(text)} is not a {column.type}, and no other cell is; "
+            "check the column and its type"
         )
-    return otherwise
+    if asked and spelling != asked:
+        context.notes.append(
+            f"column {quote(name)} shows that its `{option}` is {spelling!r}, and is read so"
+        )
+    if fit.marks:
+        marks = quote(sorted({text for _, text in fit.marks.first}))
+        context.notes.append(f"column {quote(name)}: {fit.marks.count:,} mark(s) are read as blanks: {marks}")
+    odd = None
+    if count := fit.bad.count + fit.proof[other].count:
+        first = sorted(fit.bad.first + fit.proof[other].first)[:QUOTED]
+        odd = OddCells(count=count, first={row: text[:100] for row, text in first})
+        context.notes.append(f"column {quote(name)}: what is not a {column.type} is read as a blank: {odd}")
+    return column.model_copy(update={option: spelling or getattr(column, option), "odd_cells": odd})
 
 
-def _real_words(name: str, survey: ColumnStats, marks: set[str], reading: ReadContext) -> set[str]:
-    """The words for a blank that are values here; `marks` are those that numbers and dates use."""
-    real = {word.strip().lower() for word in reading.options.not_missing}
-    guessed = {"none"} - marks
-    lengths = {len(text) if text.isalpha() and text.isupper() else 0 for text in survey.sample}
+def _real_words(name: str, stats: ColumnStats, used_blanks: set[str], context: ReadContext) -> set[str]:
+    """The words for a blank that are labels here. `used_blanks` are blanks among the file's numbers."""
+    real = {word.strip().lower() for word in context.options.not_missing}
+    guessed = {"none"} - used_blanks
+    lengths = {len(text) if text.isalpha() and text.isupper() else 0 for text in stats.sample}
     # Namibia among DE and FR, or North America beside EU and APAC.
     if 2 in lengths and lengths <= {2, 3, 4, 5}:
         guessed.add("na")
-    if reading.types.get(name):  # somebody named a folder so
+    if context.types.get(name):  # the labels are names of folders
         real |= cells.BLANKS
-    for word in sorted(survey.blank_words):
-        if survey.filled and word.lower() in guessed - real:
-            reading.notes.append(f"{quote(word)} in column {quote(name)} is taken as a value, not as a blank")
-    return (real | guessed if survey.filled else real) - {""}
+    if not stats.filled:
+        return real - {""}
+    for word in sorted(stats.blank_words):
+        if word.lower() in guessed - real:
+            context.notes.append(f"{quote(word)} in column {quote(name)} is taken as a value, not as a blank")
+    return (real | guessed) - {""}

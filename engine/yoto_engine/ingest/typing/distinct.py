@@ -13,9 +13,11 @@ from yoto_spec.datasets import MOST_COUNTED, label_key
 
 
 def merge_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """For each text, the commonest of the spellings that are the same label."""
+    """Map each text to the commonest spelling of its label. A tie goes to the first in sorted order."""
     keys = {text: label_key(text) for text in counts}
-    usual = {keys[text]: text for text in sorted(sorted(counts, reverse=True), key=counts.__getitem__)}
+    usual: dict[str, str] = {}
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+        usual.setdefault(keys[text], text)
     return {text: usual[key] for text, key in keys.items()}
 
 
@@ -24,7 +26,7 @@ def number_label(value: float) -> int | float:
 
 
 class DistinctCounter:
-    """Rows per value while values are few, and their number from the smallest hashes (a KMV sketch)."""
+    """Counts distinct values from their smallest hashes (a KMV sketch), and rows per value if few."""
 
     def __init__(self, kept: int) -> None:
         self.filled = 0
