@@ -27,7 +27,7 @@ _SCALARS = {
 
 
 class _Loader(yaml.SafeLoader):
-    """Plain values mean what they mean in JSON: `1e-3` is a number, and `no`, `007` and `12:30` are text."""
+    """A loader that reads plain values as JSON does: `1e-3` is a number; `no`, `007` and `12:30` are text."""
 
     yaml_implicit_resolvers = {
         None: [(f"tag:yaml.org,2002:{tag}", re.compile(f"^({form})$")) for tag, form in _SCALARS.items()]
@@ -61,16 +61,16 @@ def read_job(file: Path) -> JobSpec:
 
 
 def with_uploads(spec: JobSpec, beside: Path, add_dataset: Upload, add_parameters: Upload) -> JobSpec:
-    """A job in which each dataset, and `init_from`, is an upload's id if it was a path."""
+    """Upload the files that a job names, and replace their paths by the ids."""
     ids = {field: find_upload(name, field, beside, add_dataset) for field, name in _datasets(spec).items()}
-    # A folder by a model's name, such as one of its results, is not what `init_from` means.
+    # Only what is spelt as a path counts here, since a folder may have the same name as a model.
     if spec.init_from is not None and is_path(spec.init_from):
         ids["init_from"] = find_upload(spec.init_from, "init_from", beside, add_parameters)
     return spec.with_fields(ids)
 
 
 def _datasets(spec: JobSpec) -> dict[str, str]:
-    """Only its own package knows which keys of an installed task name datasets, and it may not be here."""
+    """A job's datasets. Those of an installed task are found only if its package is on this machine."""
     if isinstance(spec.task, InstalledConfig):
         from yoto_engine.jobs.validate import datasets_of
 
@@ -80,7 +80,7 @@ def _datasets(spec: JobSpec) -> dict[str, str]:
 
 
 def find_upload(name: str, field: str, beside: Path, add: Upload) -> str:
-    """The id that `add` gives a path, which is looked for `beside` a job and then here; or else the name."""
+    """Upload `name` and return its id, if it is a path in `beside` or the current folder; else return it."""
     path = Path(name).expanduser()
     if name and (found := next(filter(Path.exists, (beside / path, path)), None)):
         return add(found)

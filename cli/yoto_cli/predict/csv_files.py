@@ -12,17 +12,21 @@ import pyarrow.compute as pc
 
 from yoto_cli.output.files import replacing
 from yoto_cli.output.terminal import plain
+from yoto_engine.ingest.vectors import text_bytes
 
 #: Adds the rows that some columns of numbers or text make up.
 Write = Callable[[Sequence[pa.Array]], object]
 
-_FORMULA_SIGNS, _NEED_QUOTES = "-+=@\t\r\n", '",\r\n'
-_FORMULA, _SIGNED_NUMBER = f"^ *[{_FORMULA_SIGNS}]", r"^[-+](\d+\.?\d*|\.\d+)$"
+_FORMULA_SIGNS = "-+=@\t\r\n"
+_SIGNED_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)$"
+#: Many spreadsheets split a line at semicolons, and then quotes that open after a comma protect nothing.
+_FORMULA_AFTER_SEPARATOR = r'([;\t\r\n][ "]*)([-+=@])'
+_NEED_QUOTES = '",;\t\r\n'
 
 
 @contextmanager
 def csv_file(path: Path | None) -> Iterator[Write]:
-    """A file or, once all its rows are there, standard output."""
+    """A writer to a file, or to standard output. Neither gets anything until all rows are there."""
     if path is not None:
         with replacing(path, ".csv") as draft, draft.open("w", encoding="utf-8", newline="") as file:
             yield lambda columns: file.write(_lines(columns))
@@ -37,7 +41,7 @@ def csv_file(path: Path | None) -> Iterator[Write]:
 
 
 def _lines(columns: Sequence[pa.Array]) -> str:
-    """Arrow's own writer would quote every text."""
+    """Some columns as lines of CSV. Arrow's own writer would quote every text."""
     rows = pc.binary_join_element_wise(*map(_cells, columns), ",", null_handling="replace")
     return "\n".join([*rows.to_numpy(zero_copy_only=False), ""])
 
@@ -45,12 +49,8 @@ def _lines(columns: Sequence[pa.Array]) -> str:
 def _cells(column: pa.Array) -> pa.Array:
     if not pa.types.is_string(column.type):
         return column.cast(pa.string())
-    if (
-        _may_hold(column, _FORMULA_SIGNS)
-        and (formulas := pc.match_substring_regex(column, _FORMULA)).true_count
-    ):
-        formulas = pc.and_not(formulas, pc.match_substring_regex(column, _SIGNED_NUMBER))
-        column = pc.if_else(formulas, pc.binary_join_element_wise("'", column, ""), column)
+    if _may_hold(column, _FORMULA_SIGNS):
+        column = _without_formulas(column)
     if _may_hold(column, _NEED_QUOTES):
         special = pc.match_substring_regex(column, f"[{_NEED_QUOTES}]")
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(column, '"', '""'), '"', "")
@@ -58,7 +58,17 @@ def _cells(column: pa.Array) -> pa.Array:
     return column
 
 
+def _without_formulas(column: pa.Array) -> pa.Array:
+    """Put an apostrophe wherever a spreadsheet could see the start of a formula."""
+    formulas = pc.match_substring_regex(column, f"^ *[{_FORMULA_SIGNS}]")
+    if formulas.true_count:
+        formulas = pc.and_not(formulas, pc.match_substring_regex(column, _SIGNED_NUMBER))
+        column = pc.if_else(formulas, pc.binary_join_element_wise("'", column, ""), column)
+    if _may_hold(column, ";\t\r\n"):
+        column = pc.replace_substring_regex(column, _FORMULA_AFTER_SEPARATOR, r"\1'\2")
+    return column
+
+
 def _may_hold(column: pa.Array, signs: str) -> bool:
-    """Searching all the text at once is far quicker than matching each cell."""
-    text = bytes(column.buffers()[2] or b"")
+    text = text_bytes(column)
     return any(sign in text for sign in signs.encode())
