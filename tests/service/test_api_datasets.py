@@ -39,14 +39,41 @@ def test_an_upload_is_described_sampled_and_deleted(http):
 @pytest.mark.parametrize(
     ("filename", "name"),
     [
-        ("Sales (Zürich).CSV", "Sales-Zurich"),
+        ("Sales (Zürich).CSV", "Sales-Zürich"),
         ("adult.test", "adult.test"),
         ("../../up.csv", "up"),
-        ("表.csv", "dataset"),
+        ("売上.csv", "売上"),
+        ("продажи.csv", "продажи"),
     ],
 )
 def test_the_name_comes_from_the_file(http, filename, name):
     assert upload(http, b"a,b\n1,2\n3,4\n", filename).json()["name"] == name
+    assert shared_stack().client.dataset(name).name == name
+
+
+def test_names_that_lose_characters_stay_apart(http):
+    files = ["+.csv", "#.csv", "x" * 70 + "1.csv", "x" * 70 + "2.csv"]
+    assert len({upload(http, b"a,b\n1,2\n", filename).json()["name"] for filename in files}) == 4
+
+
+def test_a_delete_by_id_removes_one_upload(http):
+    first, second = (upload(http, b"a,b\n5,6\n", name=name).json()["id"] for name in ("first", "second"))
+    assert http.delete(f"/v1/datasets/{second}").status_code == 204
+    found = [http.get(f"/v1/datasets/{each}").status_code for each in ("first", first, "second", second)]
+    assert found == [200, 200, 404, 404]
+
+
+def test_a_column_is_settled_without_the_file(http):
+    client = shared_stack().client
+    first = upload(http, b"sent,code\n01/02/2024,1.10\n03/04/2024,1.1\n", name="letters").json()
+    [_, month_first] = first["columns"][0]["unsettled"]["choices"]
+    assert http.post("/v1/datasets/letters/settle", json=month_first["options"]).status_code == 201
+    latest = client.settle("letters", {"types": {"code": "category"}})
+    assert client.sample("letters").columns == {"sent": ["2024-01-02", "2024-03-04"], "code": ["1.10", "1.1"]}
+    assert client.sample(first["id"]).columns == {"sent": ["01/02/2024", "03/04/2024"], "code": [1.1, 1.1]}
+    assert [each.id for each in client.datasets() if each.name == "letters"] == [latest.id]
+    reply = http.post("/v1/datasets/letters/settle", json={"types": {"cod": "text"}})
+    assert (reply.status_code, client.dataset("letters")) == (422, latest)
 
 
 def test_read_options_are_form_fields(http):

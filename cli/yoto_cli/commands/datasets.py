@@ -11,7 +11,8 @@ from yoto_cli.parsing.flags import read_options
 from yoto_cli.parsing.options import Home, Json, Read, Url, group
 from yoto_cli.stack.connection import connect
 from yoto_client.http.client import Client
-from yoto_spec.datasets import Dataset, ReadOptions
+from yoto_spec.datasets import Column, Dataset, ReadOptions
+from yoto_spec.errors import InvalidInput
 
 DatasetName = Annotated[str, Argument(metavar="DATASET", help="A dataset's name or id.")]
 
@@ -22,7 +23,7 @@ def list_datasets(url: Url = None, home: Home = None, json: Json = False) -> Non
         show_records(list(client.datasets()), _summary, json, "datasets")
 
 
-app = group("Upload, list and delete datasets.", list_datasets)
+app = group("Upload, list, settle and delete datasets.", list_datasets)
 
 
 @app.command()
@@ -49,15 +50,31 @@ def show(dataset: DatasetName, url: Url = None, home: Home = None, json: Json = 
 
 
 @app.command()
-def delete(dataset: DatasetName, url: Url = None, home: Home = None) -> None:
-    """Delete every upload with this name or id. It takes a server, to know that no job reads it."""
-    with connect(url, home, needs_queue=True) as client:
-        client.delete_dataset(dataset)
+def settle(
+    dataset: DatasetName, read: Read = None, url: Url = None, home: Home = None, json: Json = False
+) -> None:
+    """Read a dataset again with other options or types, without sending its file again."""
+    if not read:
+        raise InvalidInput("--read: say what to change, such as date_order=dmy or types.zip=category")
+    with connect(url, home) as client:
+        _show(client.settle(dataset, read_options(read)), json)
+
+
+@app.command()
+def delete(
+    dataset: DatasetName,
+    force: Annotated[bool, Option("--force", help="Even if a job or a version in use needs it.")] = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Delete one upload by its id, or all of a name. It takes a server to know that no job needs them."""
+    with connect(url, home, needs_queue=not force) as client:
+        client.delete_dataset(dataset, force=force)
     say(f"deleted {dataset}")
 
 
 def uploader(client: Client, options: ReadOptions) -> Callable[[Path], str]:
-    """Uploads a file for another command, and gives its id."""
+    """A function that uploads a file for another command, and returns its id."""
 
     def add(path: Path) -> str:
         dataset = client.upload(path, options=options)
@@ -76,9 +93,15 @@ def _summary(dataset: Dataset) -> dict[str, object]:
 
 def _show(dataset: Dataset, json: bool) -> None:
     if json:
-        return show_json(dataset)
+        show_json(dataset)
+        return
     say(f"{dataset.name} ({dataset.id}): {dataset.rows:,} rows")
-    show_table(
-        [column.model_dump(include={"name", "type", "missing", "distinct"}) for column in dataset.columns]
-    )
-    return say(*(f"note: {note}" for note in dataset.notes))
+    show_table([_column_row(column) for column in dataset.columns])
+    say(*(f"note: {note}" for note in dataset.notes))
+    if any(column.unsettled for column in dataset.columns):
+        say(f"to settle a column: yoto datasets settle {dataset.name} --read OPTION=VALUE")
+
+
+def _column_row(column: Column) -> dict[str, object]:
+    kind = "unsettled" if column.unsettled else column.type
+    return {"name": column.name, "type": kind, "missing": column.missing, "distinct": column.distinct}

@@ -10,6 +10,7 @@ from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
+from urllib.parse import quote
 
 from httpx_sse import EventSource
 
@@ -19,6 +20,7 @@ from yoto_spec.datasets import Dataset, ReadOptions
 from yoto_spec.errors import TrainingFailed, Unavailable
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.status import FINISHED, Event, Job, Status, StatusChanged, WorkerInfo
+from yoto_spec.names import check_dataset_name
 from yoto_spec.schema import Page
 
 _RECONNECT_SECONDS = 0.5
@@ -42,14 +44,19 @@ class JobCalls(Session):
         return self._members(Page[Dataset], route("datasets"))
 
     def dataset(self, name_or_id: str) -> Dataset:
-        return self._ask(Dataset, "GET", route("datasets", name_or_id))
+        return self._ask(Dataset, "GET", _dataset_route(name_or_id))
 
     def sample(self, name_or_id: str, *, offset: int = 0, limit: int = 10) -> Sample:
         window = {"offset": offset, "limit": limit}
-        return self._ask(Sample, "GET", route("datasets", name_or_id, "rows"), params=window)
+        return self._ask(Sample, "GET", _dataset_route(name_or_id) + "/rows", params=window)
 
-    def delete_dataset(self, name_or_id: str) -> None:
-        self._send("DELETE", route("datasets", name_or_id))
+    def settle(self, name_or_id: str, changes: ReadOptions | Mapping[str, object]) -> Dataset:
+        """Read a stored dataset again with some options changed, such as `{"date_order": "dmy"}`."""
+        return self._ask(Dataset, "POST", _dataset_route(name_or_id) + "/settle", changes, timeout=PATIENT)
+
+    def delete_dataset(self, name_or_id: str, *, force: bool = False) -> None:
+        """Delete one upload by its id, or all of a name. What a job or a version needs takes `force`."""
+        self._send("DELETE", _dataset_route(name_or_id), params={"force": force})
 
     def upload_parameters(self, path: str | PathLike[str]) -> Parameters:
         """Add a safetensors file, whose `id` a job can give as `init_from`."""
@@ -59,8 +66,8 @@ class JobCalls(Session):
     def parameters(self) -> Iterator[Parameters]:
         return self._members(Page[Parameters], route("parameters"))
 
-    def delete_parameters(self, upload_id: str) -> None:
-        self._send("DELETE", route("parameters", upload_id))
+    def delete_parameters(self, upload_id: str, *, force: bool = False) -> None:
+        self._send("DELETE", route("parameters", upload_id), params={"force": force})
 
     def submit(self, spec: JobSpec | Mapping[str, object], *, idempotency_key: str | None = None) -> Job:
         headers = {"Idempotency-Key": idempotency_key.encode()} if idempotency_key else {}
@@ -117,6 +124,10 @@ def succeeded(job: Job) -> Job:
     if job.status != "succeeded":
         raise TrainingFailed(f"{job.id} failed: {job.error}" if job.error else f"{job.id} is {job.status}")
     return job
+
+
+def _dataset_route(name_or_id: str) -> str:
+    return f"{route('datasets')}/{quote(check_dataset_name(name_or_id, 'the name'))}"
 
 
 @contextmanager

@@ -1,9 +1,10 @@
-"""Uploading, listing, sampling and deleting datasets."""
+"""Uploading, listing, sampling, settling and deleting datasets."""
 
 from typing import Annotated
 
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import ConfigDict
 from starlette.datastructures import FormData
 
 from yoto_engine.dataset.table import Table
@@ -23,6 +24,7 @@ _JSON_FIELDS = {
     "columns": '["age", "income"]',
     "missing": '["-"]',
     "not_missing": '["NA"]',
+    "strip": '{"weight": ["kg"]}',
 }
 _FIELDS = {
     "name": {"type": "string"},
@@ -58,6 +60,20 @@ def _read_fields(form: FormData) -> tuple[str | None, ReadOptions]:
     return name, parse(ReadOptions, fields)
 
 
+class Changes(ReadOptions):
+    """The read options to change. Those that are left out stay, and so do the types of other columns."""
+
+    model_config = ConfigDict(defer_build=False)  # FastAPI needs a body's schema when the route is made
+
+
+@router.post("/{dataset}/settle", status_code=201)
+async def settle(api: Api, dataset: str, body: Changes, response: Response) -> Dataset:
+    """Read a dataset again with other options. It gets a new id; jobs keep the one that they pinned."""
+    settled = await api.reading.run(lambda: api.intake.settle(dataset, body))
+    response.headers["Location"] = f"{router.prefix}/{settled.id}"
+    return settled
+
+
 @router.get("")
 def list_datasets(api: Api, window: Paging) -> Page[Dataset]:
     return api.datasets.list(*window)
@@ -81,14 +97,14 @@ async def sample(
     def read() -> Response:
         found = api.datasets.get(dataset)
         rows = np.arange(min(offset, found.rows), min(offset + limit, found.rows))
-        with api.intake.loans() as loans:
-            columns = Table(*loans.table(found.id)).cells([column.name for column in found.columns], rows)
+        with api.datasets.fetch(found) as path:
+            columns = Table(path, found).cells([column.name for column in found.columns], rows)
         return JsonReply({"rows": len(rows), "columns": columns})
 
     return await api.reading.run(read)
 
 
 @router.delete("/{dataset}", status_code=204)
-def delete_dataset(api: Api, dataset: str) -> None:
-    """Delete every upload with this name or id, unless an unfinished job reads it."""
-    api.datasets.delete(dataset, api.jobs.using)
+def delete_dataset(api: Api, dataset: str, force: bool = False) -> None:
+    """Delete one upload by its id, or all of a name. What a job or a version in use needs takes `force`."""
+    api.datasets.delete(dataset, api.deletion_check(f"dataset {dataset}", force))

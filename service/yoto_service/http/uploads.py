@@ -1,14 +1,13 @@
 """A file that comes in a multipart form."""
 
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from starlette.datastructures import FormData, UploadFile
 
+from yoto_engine.ingest.scratch import path_of
 from yoto_spec.errors import InvalidInput
 
 
@@ -20,6 +19,7 @@ def described(fields: Mapping[str, object]) -> dict[str, Any]:
 
 
 def file_in(form: FormData, like: str) -> UploadFile:
+    """The form's file. `like` is a file name for the example in the error."""
     if not isinstance(file := form.get("file"), UploadFile):
         raise InvalidInput(
             f"file: this is required; send it as a multipart form, like `curl -F file=@{like}`"
@@ -27,10 +27,6 @@ def file_in(form: FormData, like: str) -> UploadFile:
     return file
 
 
-@contextmanager
-def on_disk(file: UploadFile) -> Iterator[Path]:
-    with TemporaryDirectory(prefix="yoto-") as folder:
-        with (path := Path(folder, "upload")).open("wb") as copy:
-            shutil.copyfileobj(file.file, copy)
-        file.file.close()
-        yield path
+def on_disk(file: UploadFile) -> AbstractContextManager[Path]:
+    """The upload as a path, for as long as a `with` block lasts."""
+    return path_of(file.file)

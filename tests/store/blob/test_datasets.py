@@ -1,8 +1,13 @@
+from pathlib import Path
+
 import pytest
 
-from yoto_spec.datasets import Column, Profile
+from yoto_spec.datasets import Column, Profile, ReadOptions, content_of
 from yoto_spec.errors import Conflict, InvalidInput, NotFound, Unreadable
-from yoto_store.blob.datasets import DatasetStore
+from yoto_store.blob.datasets import DatasetStore, SourceFile
+from yoto_store.job_inputs import JobInputs
+
+SAMPLES = Path(__file__).parents[1] / "samples" / "format-1" / "store" / "datasets"
 
 
 @pytest.fixture
@@ -26,9 +31,23 @@ def content(datasets, name_or_id):
         return path.read_bytes()
 
 
-def test_an_id_follows_the_content_and_how_it_was_read(add):
-    assert add("a", b"one").id == add("b", b"one").id
-    assert len({add("a", b"one").id, add("a", b"two").id, add("a", b"one", decimal=",").id}) == 3
+def test_every_upload_has_its_own_id_which_also_names_its_content(datasets, add):
+    a, b = add("a", b"one"), add("b", b"one")
+    assert (datasets.get(a.id).name, datasets.get(b.id).name) == ("a", "b")
+    assert content_of(a.id) == content_of(b.id)
+    assert add("a", b"one").id == a.id  # the same upload, repeated
+    later = [add("a", b"two"), add("a", b"one"), add("a", b"one", decimal=",")]
+    assert len({each.id for each in [a, *later]}) == 4
+    assert len({content_of(each.id) for each in [a, *later]}) == 3
+
+
+def test_names_in_any_alphabet_stay_apart(datasets, add):
+    names = ["продажи", "売上", "बिक्री", "Zürich", "Zurich"]
+    for name in names:
+        add(name, name.encode())
+    assert content(datasets, "Zu\u0308rich") == "Zürich".encode()
+    datasets.delete("売上")
+    assert {each.name for each in datasets.list().items} == set(names) - {"売上"}
 
 
 def test_a_new_upload_moves_the_name_and_leaves_what_was_pinned(datasets, add):
@@ -50,17 +69,70 @@ def test_listing_gives_each_upload_once(datasets, add):
 
 def test_a_dataset_in_use_stays(datasets, add, files):
     pinned, _ = add("a", b"one"), add("a", b"two")
-    with pytest.raises(Conflict, match="in use by job-1"):
-        datasets.delete("a", lambda dataset: ["job-1"] * (dataset == pinned.id))
+
+    def check(dataset):
+        if dataset == pinned.id:
+            raise Conflict("in use")
+
+    with pytest.raises(Conflict):
+        datasets.delete("a", check)
     assert len(datasets.list().items) == 2
     datasets.delete("a")
     assert files.keys("datasets") == {}
 
 
-def test_deleting_a_name_leaves_the_same_content_under_another(datasets, add):
-    dataset, _ = add("a", b"one"), add("b", b"one")
+def test_a_delete_leaves_equal_content_and_a_job_can_use_that(datasets, add, files):
+    a, b, c = (add(name, b"one") for name in "abc")
+    with JobInputs(files) as inputs:
+        assert inputs.table(a.id)[0] == inputs.table("b")[0]
     datasets.delete("b")
-    assert content(datasets, dataset.id) == b"one"
+    datasets.delete(c.id)
+    assert datasets.list().items == [a]
+    with pytest.raises(NotFound):
+        datasets.get(b.id)
+    with JobInputs(files) as inputs:
+        assert inputs.table(b.id)[0].read_bytes() == b"one"
+
+
+def test_a_new_reading_takes_the_place_of_the_earlier_one(datasets, files, tmp_path):
+    (table := tmp_path / "table").write_bytes(b"one")
+    (file := tmp_path / "file").write_bytes(b"x,y")
+    profile = Profile(rows=1, columns=[])
+    first = datasets.add("a", table, profile, source=SourceFile(file, "a.csv"))
+    table.write_bytes(b"two")
+    second = datasets.add_reading(first, table, profile, ReadOptions(decimal=","))
+    assert datasets.add_reading(first, table, profile, ReadOptions(decimal=",")) == second
+    assert datasets.list().items == [second] == [datasets.get("a")]
+    assert (content(datasets, first.id), content(datasets, "a")) == (b"one", b"two")
+    datasets.delete(first.id)
+    with datasets.fetch_source(second) as source:
+        assert (source.path.read_bytes(), source.filename) == (b"x,y", "a.csv")
+    datasets.delete(second.id)
+    assert files.keys("datasets") == {}
+
+
+def test_only_the_files_of_a_writer_that_died_are_swept(datasets, files):
+    killed, record_lost = (f"datasets/{name}/00000001.ds-{'0' * 24}" for name in "ab")
+    for key in (f"{killed}.pending", f"{killed}.parquet", f"{killed}.source", f"{record_lost}.parquet"):
+        files.put(key, b"x")
+    datasets.delete_unfinished(older_than=3600)
+    assert len(files.keys("datasets")) == 4
+    datasets.delete_unfinished(older_than=-5)
+    assert list(files.keys("datasets")) == [f"{record_lost}.parquet"]
+
+
+def test_an_id_of_format_1_that_several_names_share(datasets, files):
+    shared = "ds-9e4169cab0ec5ab8d06ab3b6"
+    for name in ("prices", "copy"):
+        for file in (SAMPLES / "prices").iterdir():
+            data = file.read_bytes().replace(b'"name":"prices"', f'"name":"{name}"'.encode())
+            files.put(f"datasets/{name}/{file.name}", data)
+    with pytest.raises(Conflict, match="datasets copy, prices; delete one by name"):
+        datasets.delete(shared)
+    datasets.delete("prices", check=pytest.fail)  # the id is not lost
+    assert datasets.get(shared).name == "copy"
+    datasets.delete(shared)
+    assert files.keys("datasets") == {}
 
 
 def test_damage_is_noticed_and_uploading_again_repairs_it(datasets, add, files):
