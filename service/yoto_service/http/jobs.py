@@ -1,8 +1,6 @@
 """Submitting and following jobs, and the workers that run them."""
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
-from time import monotonic
 from typing import Annotated
 
 import structlog
@@ -21,7 +19,6 @@ from yoto_spec.schema import Page
 router = APIRouter(prefix="/v1", tags=["jobs"])
 log = structlog.get_logger()
 
-_POLL_SECONDS = 0.2
 _KEEP_ALIVE_SECONDS = 10
 _RECONNECT_MILLISECONDS = 1000
 
@@ -100,18 +97,16 @@ async def events(api: Api, id: str, last_event_id: Annotated[str | None, Header(
 async def _follow(
     api: Context, job_id: str, after: str | None, news: Sequence[Event], finished: bool
 ) -> AsyncIterator[bytes]:
-    """Polling, unlike a blocking read, leaves an idle stream with no thread and no connection to Redis."""
-    spoke_at = monotonic()
+    """Send events as they come, and a comment when there have been none for a while."""
     while True:
         for event in news:
             yield format_sse_event(id=event.id, event=event.data.type, data_str=event.data.model_dump_json())
             after = event.id
         if finished or api.closing.is_set():
             return
-        if monotonic() > spoke_at + _KEEP_ALIVE_SECONDS:
+        if not news:
             yield format_sse_event(comment="alive", retry=_RECONNECT_MILLISECONDS)
-            spoke_at = monotonic()
-        await asyncio.sleep(_POLL_SECONDS)
+        await api.job_events.wait(job_id, after, _KEEP_ALIVE_SECONDS)
         try:
             news, finished = await _news(api, job_id, after)
         except (NotFound, Unavailable):
@@ -119,6 +114,8 @@ async def _follow(
 
 
 async def _news(api: Context, job_id: str, after: str | None) -> tuple[Sequence[Event], bool]:
+    """Read a job's events after an id, and whether the job has finished."""
+
     def read() -> tuple[Sequence[Event], bool]:
         # In this order, a job that reads as finished has its last event among those that follow.
         finished = api.jobs.get(job_id).finished

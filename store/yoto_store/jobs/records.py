@@ -25,7 +25,6 @@ from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.status import Job, Status, StatusChanged
 from yoto_spec.model.state import Staged
 from yoto_spec.names import check_name
-from yoto_store.jobs.connection import connect as connect
 from yoto_store.jobs.connection import reachable, reconnect
 from yoto_store.jobs.queue import JobQueue
 from yoto_store.paging import members
