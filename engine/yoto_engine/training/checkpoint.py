@@ -58,6 +58,11 @@ class Checkpoint:
                 return cls(TrainState.load(record, "the job's checkpoint"), tensors)
         return None
 
+    def task_state(self) -> dict[str, Tensor]:
+        """Return the task's state dict."""
+        saved = self.tensors.items()
+        return {name.removeprefix("task/"): tensor for name, tensor in saved if name.startswith("task/")}
+
     def copy_into(self, tensors: Mapping[str, Tensor]) -> None:
         for name, tensor in tensors.items():
             if name in self.tensors or not name.endswith(_OPTIONAL):

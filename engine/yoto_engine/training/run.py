@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 
 from yoto_engine.evaluation.scoring import chunks
+from yoto_engine.nn.conditioning import follow_saved
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.trainable import Batched, Examples, Trainable, count_rows
 from yoto_engine.training.batches import Stream, keep_on_device
@@ -64,6 +65,8 @@ class _Stages:
     ):
         self.task, self.plan, self.callbacks = task, plan, callbacks
         self.checkpoint = Checkpoint.first_whole(callbacks.checkpoints())
+        if self.checkpoint:
+            follow_saved(task, self.checkpoint.task_state())  # its FiLM may be on other layers than today's
         self.training = keep_on_device(training, task.device)
         self.validation = Validation(task, keep_on_device(held_out, task.device), plan.chunk)
 

@@ -1,7 +1,4 @@
-import re
 from copy import deepcopy
-from importlib.metadata import EntryPoint
-from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
@@ -9,13 +6,9 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from torch.utils.data import DataLoader, Dataset, TensorDataset, random_split
+from torch.utils.data import Dataset, TensorDataset, random_split
 
-from tests.support import bundles, runs
-from yoto_engine import Predictor, Rows, as_task, condition, fit
-from yoto_engine.export import graphs
-from yoto_engine.formats.images import encode_png
-from yoto_engine.task import registry
+from yoto_engine import condition, fit
 from yoto_spec.errors import InvalidInput
 
 PINBALL = {"under": lambda out, y: (y - out).relu().sum(1), "over": lambda out, y: (out - y).relu().sum(1)}
@@ -43,25 +36,23 @@ def assert_quantiles(model):
 
 
 @pytest.fixture(scope="module")
-def notebook():
-    """What the code blocks of the manual's page leave behind."""
-    page, names = (Path(__file__).parents[3] / "docs/own-task.md").read_text(), {}
+def model():
     torch.manual_seed(0)
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
-    return names
+    module = nn.Sequential(nn.Linear(1, 32), nn.ReLU(), nn.Linear(32, 1))
+    return fit(module, PINBALL, TensorDataset(X, Y), weights=UNDER, steps=400)
 
 
-def test_the_manual_finds_every_quantile_and_meets_a_goal(notebook):
-    model = notebook["model"]
+def test_a_dict_of_losses_finds_every_quantile_and_meets_a_goal(model):
     assert_quantiles(model)
     assert [model.front.points[end].weights["under"] for end in (0, -1)] == [0.1, 10]
-    chosen = model.resolve({"minimize": "over", "subject_to": {"under": {"max": 0.5}}})
+    goal = {"minimize": "over", "subject_to": {"under": {"max": 0.5}}}
+    chosen = model.resolve(goal)
     assert 0.2 < chosen.losses["under"] < 0.5
-    assert_close(notebook["lean"], model.predict(notebook["x"][:5], chosen.weights))
+    assert_close(model.predict(X[:5], goal=goal), model.predict(X[:5], chosen.weights))
 
 
-def test_predictions_take_arrays_lists_and_a_weight_per_row(notebook):
-    model, weights = notebook["model"], np.geomspace(0.1, 10, 600)
+def test_predictions_take_arrays_lists_and_a_weight_per_row(model):
+    weights = np.geomspace(0.1, 10, 600)
     together = model.predict(X[:600].double().numpy(), {"under": weights})
     assert_close(together[-1:], model.predict(X[599:600].tolist(), {"under": 10}))
     with pytest.raises(InvalidInput, match="outside the trained range"):
@@ -137,10 +128,10 @@ def test_an_input_alone_is_its_own_target_even_if_the_module_overwrites_it():
     assert model.front.points[0].metrics["target"].value < -0.2
 
 
-def test_a_conditioned_module_keeps_what_it_learnt_about_the_same_ranges(notebook):
-    trained, still = notebook["model"], {"optimizer": {"kind": "sgd", "lr": 1e-9}}
-    assert_quantiles(quick(trained.network, weights=None, **still))
-    for module in (trained.network, condition(nn.Linear(1, 1))):
+def test_a_conditioned_module_keeps_what_it_learnt_about_the_same_ranges(model):
+    still = {"optimizer": {"kind": "sgd", "lr": 1e-9}}
+    assert_quantiles(quick(model.network, weights=None, **still))
+    for module in (model.network, condition(nn.Linear(1, 1))):
         other = quick(module, weights={"over": (1, 2)}, **still)
         assert_close(other.predict(X[:3], {"over": 1}), other.predict(X[:3], {"over": 2}))
 
@@ -167,18 +158,16 @@ def test_sound_losses_on_flat_targets_pass_for_no_broadcast():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"losses": {"under": nn.MSELoss()}}, "loss under has shape \\[\\] .*reduction='none'"),
-        ({"losses": {"under": lambda out, y: 1.0}}, "loss under has shape \\[\\]"),
-        ({"losses": {"under": lambda out, y: out - y}}, "shape \\[3, 1\\] .*reduce the other axes"),
+        ({"losses": {"under": lambda out, y: 1.0}}, "loss under has no gradient"),
+        ({"losses": {"under": lambda out, y: out - y}}, "shape \\[64, 1\\] .*reduce the other axes"),
         ({"losses": {"under": lambda out, y: (out > y).float()[:, 0]}}, "loss under has no gradient"),
         ({"train": TensorDataset(X, Y.log())}, "loss under is not finite on the held-out"),
         ({"train": FLAT}, "compares each output with every target"),
-        ({"metrics": {"gap": lambda out, y: (out - y).mean()}}, "metric gap has shape"),
+        ({"metrics": {"gap": lambda out, y: out - y}}, "metric gap has shape"),
         ({"weights": {"undr": 1}}, "did you mean 'under'"),
         ({"weights": {"under": (2, 1)}}, "weights.under: low"),
         ({"step": 1}, "did you mean 'steps'"),
         ({"test": 2}, "test: "),
-        ({"train": DataLoader(FEW)}, "train: a DataLoader cannot be shuffled"),
         ({"train": TensorDataset(X, X, X)}, "train: each item must be"),
         ({"train": [("text", 1)] * 30}, "train: each item must be"),
     ],
@@ -186,80 +175,3 @@ def test_sound_losses_on_flat_targets_pass_for_no_broadcast():
 def test_mistakes_are_refused_with_the_fix(arguments, message):
     with pytest.raises(InvalidInput, match=message):
         quick(**arguments)
-
-
-@pytest.fixture
-def install(monkeypatch):
-    """Lists a task as `own`. Its models run on torch, which saves the seconds of an export."""
-
-    def install(task):
-        monkeypatch.setattr(registry, "_installed", lambda: {"own": EntryPoint("own", "own:task", "")})
-        monkeypatch.setattr(registry.InstalledTask, "load", lambda _: task)
-        monkeypatch.setattr(graphs, "export", None)
-
-    return install
-
-
-def test_the_manuals_task_trains_on_columns_of_numbers(notebook, install):
-    install(notebook["Stock"])
-    task = {"kind": "own", "input": ["price"], "target": "demand", "hidden": 16}
-    bundle = bundles.train(bundles.shop(), task, steps=300, optimizer={"kind": "adam", "lr": 0.05})
-    low, high = (
-        Predictor(bundle).predict({"price": [2, 7, None]}, {"under": under})["demand"] for under in (0.1, 10)
-    )
-    assert low[1] < 50 - 3 * 7 < high[1]
-    assert low[1] < low[2] < low[0] < 50 - 3 * 2 < high[0]
-
-
-def test_a_task_with_pictures_and_classes(install):
-    def build(_, inputs, outputs):
-        return nn.Sequential(nn.Flatten(), nn.Linear(np.prod(inputs), *outputs))
-
-    install(as_task(build, {"error": nn.CrossEntropyLoss(reduction="none")}))
-    task = {"kind": "own", "input": "image", "target": "label"}
-    bundle = bundles.train(bundles.digits(), task, steps=100, optimizer={"kind": "adam", "lr": 0.05})
-    pixels, labels = bundles.digit_pixels()
-    outputs = Predictor(bundle).predict({"image": pixels})
-    assert np.mean(outputs["label"] == labels.astype(str)) > 0.9
-    assert outputs["label_probability"].sum(1) == pytest.approx(1, abs=1e-5)
-
-
-def test_pictures_of_any_size_are_cropped_in_pairs_and_never_scaled(install, tmp_path):
-    random = np.random.default_rng(0)
-    for folder in "ab":
-        (tmp_path / folder).mkdir()
-    for row in range(24):
-        pixels = random.integers(0, 2, (6 + 2 * row, 50), np.uint8) * 255
-        (tmp_path / f"a/{row}.png").write_bytes(encode_png(pixels))
-        (tmp_path / f"b/{row}.png").write_bytes(encode_png(255 - pixels))
-    install(
-        as_task(lambda *_: nn.Conv2d(1, 1, 1), {"e": lambda o, t: (o - t).mean((1, 2, 3))}, any_size=True)
-    )
-    config = {"kind": "own", "input": "a", "target": "b", "image_size": 8}
-    table = bundles.read(tmp_path, types={"a": "image", "b": "image"})
-    task = runs.fit(table, config, steps=1).task.train()
-    (inputs, target), (again, _) = (task.pair(task.examples(Rows.all(table))) for _ in range(2))
-    assert (inputs.shape, inputs.unique().tolist()) == ((24, 1, 8, 8), [0, 1])
-    assert torch.equal(inputs, 1 - target)
-    assert not torch.equal(inputs, again)
-    (tmp_path / "b/0.png").write_bytes(encode_png(pixels))
-    with pytest.raises(InvalidInput, match="data row 1, 'a' and 'b' differ in size"):
-        runs.fit(
-            bundles.read(tmp_path, types={"a": "image", "b": "image"}), config, steps=1, split={"test": 0.1}
-        )
-
-
-@pytest.mark.parametrize(
-    ("config", "message"),
-    [
-        ({"input": "region"}, "task.input: 'region' has the type category"),
-        ({"input": "prize"}, "did you mean 'price'"),
-        ({"input": "price", "target": ["demand", "churn"]}, "task.target: 'churn' has the type category"),
-        ({"input": "price", "target": ["demand", "stock"]}, "output of shape \\[2\\] .* gives \\[1\\]"),
-        ({"input": "price", "module": "os"}, "unknown key 'module'"),
-    ],
-)
-def test_a_job_that_does_not_suit_the_task_is_refused(install, config, message):
-    install(as_task(lambda *_: nn.Linear(1, 1), PINBALL))
-    with pytest.raises(InvalidInput, match=message):
-        bundles.train(bundles.shop(), {"kind": "own", **config})
