@@ -1,20 +1,21 @@
 """Some rows of a dataset, read the way that a model's ports describe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from yoto_engine.dataset.table import Table
-from yoto_engine.formats.ports import COLUMNS, Array, Vocabulary, is_column
+from yoto_engine.formats.ports import COLUMNS, NO_FILES, Array, is_column, port_type
 from yoto_spec.datasets import Column, Label
-from yoto_spec.errors import InvalidInput, quote
-from yoto_spec.model.manifest import Port
+from yoto_spec.model.manifest import Port, PortTypeName
 
 
 @dataclass(frozen=True)
 class Rows:
+    """The rows of `table` whose numbers are in `index`."""
+
     table: Table
     index: Array
 
@@ -39,35 +40,30 @@ class Rows:
         codes, labels = self.table.labels(self.column(name).name)
         return codes[self.index], labels
 
-    def read(self, port: Port) -> Array:
-        """The values of one port, as the predictor would encode them."""
-        column = self.column(port.name)
-        check_type(column, port.type, "dataset")
-        if port.type == "image":
-            height, width, channels = port.shape
-            return self.table.images(column.name, self.index, (height, width, channels))
-        if port.type == "category":
-            codes, labels = self.labels(port.name)
-            vocabulary = Vocabulary(port.labels or [])
-            return np.array([*map(vocabulary.index, labels), np.nan])[codes]
-        return self.numbers(port.name) if column.distinct else np.full(len(self), np.nan)
+    def cells(self, name: str) -> list[Any]:
+        """Each row's value as a request would carry it."""
+        name = self.column(name).name
+        return self.table.cells([name], self.index)[name]
 
-    def inputs(self, ports: Sequence[Port]) -> dict[str, Array]:
+    def images(self, name: str, shape: tuple[int, int, int]) -> Array:
+        return self.table.images(self.column(name).name, self.index, shape)
+
+    def read(self, port: Port, files: Mapping[str, bytes] = NO_FILES) -> Array:
+        """The values of one port, as the predictor would encode them. `files` holds any tokenizer."""
+        kind = port_type(port, files)
+        kind.check_column(self.column(port.name), "dataset")
+        return kind.read_dataset(self)
+
+    def inputs(self, ports: Sequence[Port], files: Mapping[str, bytes] = NO_FILES) -> dict[str, Array]:
         """The arrays that a network with these input ports takes."""
         columns = list(filter(is_column, ports))
         matrix = np.empty((len(self), len(columns)))
         for at, port in enumerate(columns):
             matrix[:, at] = self.read(port)
-        others = {port.name: self.read(port) for port in ports if not is_column(port)}
+        others = {port.name: self.read(port, files) for port in ports if not is_column(port)}
         return {COLUMNS: matrix, **others} if columns else others
 
 
-def check_type(column: Column, wanted: str, field: str) -> None:
+def check_type(column: Column, wanted: PortTypeName, field: str) -> None:
     """Refuse a column of another dataset that cannot be read as the type that the model was trained on."""
-    as_labels = wanted == "category" and column.type in ("number", "text")
-    all_blank = wanted != "image" and column.distinct == 0 and column.type != "image"
-    if column.type != wanted and not as_labels and not all_blank:
-        raise InvalidInput(
-            f"{field}: {quote(column.name)} is a {column.type} column here, "
-            f"but a {wanted} column in training; upload it with the type {wanted}"
-        )
+    port_type(Port(name=column.name, type=wanted)).check_column(column, field)

@@ -5,6 +5,14 @@ from typing import Any
 
 import torch
 
+from yoto_engine.export.operation_module import OperationModule
+from yoto_engine.formats.answers import (
+    ANSWERS,
+    pack_answers,
+    record_answer,
+    sample_inputs,
+    stored_answers,
+)
 from yoto_engine.formats.onnx_sessions import graph_file
 from yoto_engine.formats.ports import Array
 from yoto_engine.formats.tensor_files import PARAMETERS, pack, unpack
@@ -12,6 +20,7 @@ from yoto_engine.nn.weights import spread_points
 from yoto_engine.task.procedural import ProceduralTask, passes
 from yoto_engine.task.protocol import Task
 from yoto_engine.task.registry import find_task
+from yoto_spec.errors import Unreadable
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.model.fronts import Front
 from yoto_spec.model.manifest import Bundle, Manifest, ModelSize
@@ -21,24 +30,32 @@ def assemble(
     task: Task[Any, Any], spec: JobSpec, front: Front, example: Mapping[str, Array], notes: list[str]
 ) -> Bundle:
     """`example` holds some real inputs of the default operation, on which the ONNX graphs are checked."""
-    from yoto_engine.export import graphs
+    from yoto_engine.export import graphs  # slow to import, and of no use to a server that calls `restore`
 
     if front.single_point and task.space.ranges:
         notes = [*notes, "The front is practically one point: on this data the terms do not conflict."]
-    task.cpu().eval()
+    task.cpu().eval().requires_grad_(False)
     parameters = {name: tensor.numpy() for name, tensor in task.state_dict().items()}
-    files = {PARAMETERS: pack(parameters)}
+    files = {**task.files(), PARAMETERS: pack(parameters)}
+    modules = {name: OperationModule(task, name) for name in passes(task)}
     points = spread_points(task.space, 5)
     try:
         exported = {
-            name: graphs.export(task, name, graphs.example_call(task, name, example, points), parameters)
-            for name in passes(task)
+            name: graphs.export(module, graphs.example_call(task, name, example, points), parameters)
+            for name, module in modules.items()
         }
-    except Exception as error:  # the exporter fails in many ways, and torch can serve the model in every case
+    except graphs.NotExportable as cause:
         exported = {}
-        cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
         notes = [*notes, f"The model runs on torch, because its ONNX export failed: {cause}"]
-    files |= {graph_file(name): graph for name, (graph, _) in exported.items()}
+    files |= {graph_file(name): graph.data for name, graph in exported.items()}
+    if not isinstance(task, ProceduralTask):
+        answers = {
+            name: record_answer(
+                module.on_arrays, sample_inputs(module.inputs, task.space, files, like=example)
+            )
+            for name, module in modules.items()
+        }
+        files[ANSWERS] = pack_answers(answers)
     count = sum(parameter.numel() for parameter in task.parameters())
     zeros = sum(int((parameter == 0).sum()) for parameter in task.parameters())
     manifest = Manifest(
@@ -53,18 +70,40 @@ def assemble(
         front=front,
         blueprint=task.blueprint.model_dump(mode="json"),
         procedural=isinstance(task, ProceduralTask),
-        graphs={name: used for name, (_, used) in exported.items()},
+        graphs={name: graph.parameters for name, graph in exported.items()},
         files=Bundle.checksums(files),
     )
     return Bundle(manifest, files)
 
 
 def restore(bundle: Bundle) -> Task[Any, Any]:
-    """The trained network, on the CPU and in evaluation mode."""
+    """Build the trained network with the task's installed code, on the CPU and in evaluation mode."""
     manifest = bundle.manifest
+    manifest.training_job("build its network in torch")
     kind = find_task(manifest.task, needed=manifest.package).load()
     task = kind(kind.blueprint_type.model_validate(manifest.blueprint), manifest.space)
     task.load_state_dict(
         {name: torch.tensor(array) for name, array in unpack(bundle.files[PARAMETERS]).items()}
     )
     return task.eval()
+
+
+def restore_unchanged(bundle: Bundle) -> Task[Any, Any]:
+    """Like `restore`, but refuse a network that no longer gives the answers that were stored with it."""
+    manifest = bundle.manifest
+    changed = f"the package {manifest.package} has changed since this version was trained"
+    fix = "install the release of it that trained the version, or train a new version"
+    try:
+        task = restore(bundle)
+        differences = {
+            name: answer.first_difference(OperationModule(task, name).on_arrays)
+            for name, answer in stored_answers(bundle).items()
+        }
+    except (RuntimeError, ValueError, LookupError, TypeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise Unreadable(f"{changed}, and cannot run it ({cause}); {fix}") from error
+    for name, at in differences.items():
+        if at is not None:
+            output = manifest.operations[name].outputs[at].name
+            raise Unreadable(f"{changed}, and now gives another {output} for the same inputs; {fix}")
+    return task

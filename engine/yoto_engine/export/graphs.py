@@ -1,88 +1,106 @@
-"""A task's operations as ONNX graphs, traced from the torch network and checked against it."""
+"""A network's ONNX graph, traced from torch and checked against it."""
 
 import logging
 import warnings
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxscript.optimizer
 import torch
-from torch import nn
 
-from yoto_engine.export.operation_module import OperationModule
-from yoto_engine.formats.onnx_sessions import WEIGHTS, OnnxFunction
-from yoto_engine.formats.ports import Array
+from yoto_engine.export.operation_module import TensorModule
+from yoto_engine.formats.answers import agree, sample_inputs
+from yoto_engine.formats.onnx_nodes import all_nodes
+from yoto_engine.formats.onnx_sessions import INPUT_PREFIX, WEIGHTS, OnnxFunction
+from yoto_engine.formats.ports import Array, port_type
 from yoto_engine.task.procedural import passes
 from yoto_engine.task.protocol import Task
 from yoto_spec.model.manifest import Port
 
-_TOLERANCE = 1e-4
-#: Where a port takes any size, the size at which it is traced if there is no real input.
-SOME_SIZE = 48
+# The first that has RegexFullMatch, which exported files use.
+_OPSET = 20
+# The attribute of a `TensorModule` that holds the parameters.
+_PARAMETER_PREFIX = "network."
 
 
-def trace(
-    module: nn.Module, example: Mapping[str, Array], ports: Sequence[Port], standalone: bool = False
-) -> onnx.ModelProto:
-    """The ONNX form of a module, for any number of rows and for every size that its input `ports` allow.
+class NotExportable(Exception):
+    """A network has no ONNX form that gives its answers. The message says why, in one line."""
 
-    Unless it is `standalone`, its parameters keep their names and values.
+
+@dataclass(frozen=True)
+class Graph:
+    """An ONNX graph that refers to its parameters by name."""
+
+    data: bytes
+    parameters: list[str]
+
+
+def export(module: TensorModule, example: Mapping[str, Array], parameters: Mapping[str, Array]) -> Graph:
+    """Trace a network for any number of rows, and for every size that its ports allow.
+
+    Raises `NotExportable` unless the graph gives the network's answers on `example`, both as a batch and as
+    one smaller row.
     """
+    try:
+        model = _trace(module, example)
+        used = _hollow(model, parameters)
+        graph = Graph(model.SerializeToString(), used)
+        function = OnnxFunction(graph.data, {name: parameters[name] for name in used})
+        for rows, expected in _answers(module, example):
+            for found, (name, output) in zip(function(rows), expected.items(), strict=True):
+                if not agree(found, output):
+                    raise NotExportable(f"the graph's {name} differs from the network's")
+    except (NotExportable, MemoryError):
+        raise
+    except Exception as error:  # the exporter and the runtime fail with many unrelated types
+        raise NotExportable(_cause(error)) from error
+    return graph
+
+
+def example_call(
+    task: Task[Any, Any], operation: str, inputs: Mapping[str, Array], points: list[dict[str, float]]
+) -> dict[str, Array]:
+    """Inputs to check a graph on: real ones where `inputs` has them, with the λ of `points` in turn."""
+    rows = len(next(iter(inputs.values())))
+    arrays = sample_inputs(passes(task)[operation].inputs, task.space, task.files())
+    arrays[WEIGHTS] = np.array([[point[term] for term in task.space.terms] for point in points], np.float32)
+    return {key: inputs.get(key, array[np.arange(rows) % len(array)]) for key, array in arrays.items()}
+
+
+def _trace(module: TensorModule, example: Mapping[str, Array]) -> onnx.ModelProto:
     for library in ("torch.onnx", "onnx_ir", "onnxscript"):
         logging.getLogger(library).setLevel(logging.ERROR)
-    tensors = tuple(torch.tensor(array[[0, 0, 0]]) for array in example.values())
-    rows, free = torch.export.Dim("rows"), _free_axes(ports)
+    tensors = tuple(torch.tensor(example[key][[0, 0, 0]]) for key in module.keys)
+    rows, free = torch.export.Dim("rows"), _free_axes(module.inputs)
     shapes = tuple(
-        {0: rows} | dict.fromkeys(free.get(name, ()), torch.export.Dim.DYNAMIC) for name in example
+        {0: rows} | dict.fromkeys(free.get(key, ()), torch.export.Dim.DYNAMIC) for key in module.keys
     )
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             module,
             tensors,
+            input_names=[INPUT_PREFIX + key for key in module.keys],
+            opset_version=_OPSET,
             dynamic_shapes=(shapes,),
-            optimize=standalone,
+            optimize=False,
             verbose=False,
         )
     assert program is not None
-    if not standalone:
-        _simplify(program, module.state_dict())
+    _simplify(program, module.state_dict())
     model = program.model_proto
     # The exporter's notes hold stack traces with this machine's paths, and are most of the file.
-    for part in (
-        model.graph,
-        *model.graph.node,
-        *model.graph.input,
-        *model.graph.output,
-        *model.graph.initializer,
-    ):
+    graph = model.graph
+    for part in (graph, *all_nodes(graph), *graph.input, *graph.output, *graph.initializer):
         part.ClearField("metadata_props")
-    del model.graph.value_info[:]
+    del graph.value_info[:]
     return model
 
 
-def export(
-    task: Task[Any, Any], operation: str, example: Mapping[str, Array], parameters: Mapping[str, Array]
-) -> tuple[bytes, list[str]]:
-    """An operation's graph without its parameters, and the names of those that it uses.
-
-    Raises if the graph's answers on `example`, as a batch and as one smaller row, are not the network's.
-    """
-    module = OperationModule(task, operation)
-    model = trace(module, example, module.ports.inputs)
-    used = _hollow(model, parameters)
-    graph = model.SerializeToString()
-    function = OnnxFunction(graph, {name: parameters[name] for name in used})
-    for rows in (example, _smaller(example, module.ports.inputs)):
-        for name, found, expected in zip(module.outputs, function(rows), module.on_arrays(rows), strict=True):
-            if not _agree(found, expected):
-                raise ValueError(f"its {name} differs from the network's")
-    return graph, used
-
-
 def _simplify(program: torch.onnx.ONNXProgram, parameters: Container[str]) -> None:
-    """A third of a traced graph's nodes do nothing. The parameters pose as inputs, so that none is folded."""
+    """Remove the nodes that do nothing. The parameters pose as inputs meanwhile, so that none is folded."""
     graph = program.model.graph
     own_inputs = len(graph.inputs)
     graph.inputs.extend(value for name, value in graph.initializers.items() if name in parameters)
@@ -91,24 +109,12 @@ def _simplify(program: torch.onnx.ONNXProgram, parameters: Container[str]) -> No
         graph.inputs.pop()
 
 
-def _free_axes(ports: Sequence[Port]) -> dict[str, list[int]]:
-    return {port.name: [axis for axis, size in enumerate(port.shape, 1) if not size] for port in ports}
-
-
-def _smaller(example: Mapping[str, Array], ports: Sequence[Port]) -> dict[str, Array]:
-    """The first row, cut down by an odd amount along each axis that takes any size."""
-    row = {name: array[:1] for name, array in example.items()}
-    for name, axes in _free_axes(ports).items():
-        for axis in axes:
-            row[name] = row[name].take(range(max(row[name].shape[axis] - 2 * axis - 1, 1)), axis)
-    return row
-
-
 def _hollow(model: onnx.ModelProto, parameters: Mapping[str, Array]) -> list[str]:
-    """Turn the graph's copies of the parameters into references to them."""
-    read = {name for node in model.graph.node for name in node.input}
-    names = {f"task.{name}": name for name in parameters}
-    for node in model.graph.node:
+    """Turn the graph's copies of the parameters into references to them, and list those that it uses."""
+    names = {_PARAMETER_PREFIX + name: name for name in parameters}
+    read = set()
+    for node in all_nodes(model.graph):
+        read.update(node.input)
         node.input[:] = [names.get(name, name) for name in node.input]
     used = []
     for tensor in [tensor for tensor in model.graph.initializer if tensor.name in names]:
@@ -122,28 +128,24 @@ def _hollow(model: onnx.ModelProto, parameters: Mapping[str, Array]) -> list[str
     return used
 
 
-def _agree(found: Array, expected: Array) -> bool:
-    if found.shape != expected.shape:
-        return False
-    if expected.dtype.kind != "f":
-        return bool((found != expected).sum() <= 1)  # rounding may settle a tie between classes either way
-    return bool(np.abs(found - expected).max() <= _TOLERANCE * max(np.abs(expected).max(), 1e-3))
+def _free_axes(ports: Sequence[Port]) -> dict[str, list[int]]:
+    return {port.name: port_type(port).free_axes for port in ports}
 
 
-def example_call(
-    task: Task[Any, Any], operation: str, inputs: Mapping[str, Array], points: list[dict[str, float]]
-) -> dict[str, Array]:
-    """Real inputs where the data has them and noise elsewhere, with the λ of `points` in turn."""
-    rows = len(next(iter(inputs.values())))
-    shapes = {
-        port.name: [size or SOME_SIZE for size in port.shape] for port in passes(task)[operation].inputs
-    }
-    noise = np.random.default_rng(0)
-    arrays = {
-        name: inputs[name]
-        if name in inputs
-        else noise.standard_normal((rows, *shapes[name]), dtype=np.float32)
-        for name in OperationModule(task, operation).inputs
-    }
-    weights = np.array([[point[term] for term in task.space.terms] for point in points], dtype=np.float32)
-    return {**arrays, WEIGHTS: np.resize(weights, (rows, weights.shape[1]))}
+def _answers(
+    module: TensorModule, example: Mapping[str, Array]
+) -> Iterator[tuple[Mapping[str, Array], dict[str, Array]]]:
+    """The network's outputs for a batch, and for its first row cut by an odd amount along each free axis."""
+    yield example, module.named_arrays(example)
+    row = {name: array[:1] for name, array in example.items()}
+    for name, axes in _free_axes(module.inputs).items():
+        for axis in axes:
+            row[name] = row[name].take(range(max(row[name].shape[axis] - 2 * axis - 1, 1)), axis)
+    yield row, module.named_arrays(row)
+
+
+def _cause(error: BaseException) -> str:
+    """The first line of the innermost error, which names the operation that stopped the export."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0][:300]

@@ -1,21 +1,28 @@
 """A request's inputs, by column or by row, as the arrays that a network takes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from operator import countOf
 from typing import Any
 
 import numpy as np
 
-from yoto_engine.formats.ports import COLUMNS, Array, Inputs, is_column
-from yoto_engine.formats.readers import ColumnReader, read_files, read_pictures, read_tensor
+from yoto_engine.formats.ports import COLUMNS, UNSEEN, Array, Inputs, port_type
+from yoto_engine.formats.ports.category import CategoryPort
+from yoto_engine.formats.ports.column import ColumnPort
+from yoto_engine.formats.ports.image import ImagePort, are_pixels
+from yoto_engine.formats.ports.tensor import TensorPort
 from yoto_spec.config.limits import Limits
 from yoto_spec.datasets import label_key
 from yoto_spec.errors import InvalidInput, quote
-from yoto_spec.model.manifest import Port
+from yoto_spec.model.manifest import Operation
 
 # Naming `dict` first spares most inputs the slow check against an abstract class.
 _OBJECT = (dict, Mapping)
+# A matrix of more rows than this is filled a column at a time, so that other threads get their turns.
+_MANY_ROWS = 1000
 
 
 @dataclass(slots=True)
@@ -26,6 +33,7 @@ class Encoded:
     arrays: dict[str, Array] = field(default_factory=dict)
     blanks: dict[str, int] = field(default_factory=dict)
     unseen: dict[str, int] = field(default_factory=dict)
+    outside: dict[str, int] = field(default_factory=dict)
     #: The pictures came as an array of pixels, and not as files.
     as_pixels: bool = False
 
@@ -33,11 +41,18 @@ class Encoded:
 class Encoder:
     """Checks and converts the inputs of one operation."""
 
-    def __init__(self, ports: Sequence[Port], limits: Limits):
-        self._names = [port.name for port in ports]
-        self._optional = [port.name for port in ports if port.optional]
-        self._columns = [(port.name, ColumnReader(port).read) for port in ports if is_column(port)]
-        self._others = [port for port in ports if not is_column(port)]
+    def __init__(self, operation: Operation, files: Mapping[str, bytes], limits: Limits):
+        kinds = [port_type(port, files) for port in operation.inputs]
+        self._names = [kind.name for kind in kinds]
+        self._optional = [kind.name for kind in kinds if kind.port.optional]
+        self._columns = [kind for kind in kinds if isinstance(kind, ColumnPort)]
+        self._others = [kind for kind in kinds if not kind.is_column]
+        self._pictures = [kind.name for kind in kinds if isinstance(kind, ImagePort)]
+        sequences = [kind.name for kind in kinds if isinstance(kind, TensorPort) and kind.port.any_size]
+        self._equally_long = sequences if operation.padded else []
+        self._has_bounds = any(kind.port.bounds for kind in self._columns)
+        bounds = [kind.port.bounds or (-math.inf, math.inf) for kind in self._columns]
+        self._lowest, self._highest = np.array(bounds).reshape(-1, 2).T.copy()
         self._limits = limits
 
     def encode(self, inputs: Inputs) -> Encoded:
@@ -46,18 +61,25 @@ class Encoder:
         for name in self._optional:
             given.setdefault(name, [None] * encoded.rows)
         if self._columns:
-            columns = [read(given[name], encoded.blanks, encoded.unseen) for name, read in self._columns]
-            encoded.arrays[COLUMNS] = np.array(columns, np.float64).T
-        for port in self._others:
-            values = given[port.name]
-            if port.type == "image":
-                encoded.as_pixels = isinstance(values, np.ndarray) and values.dtype.kind in "uif"
-                encoded.arrays[port.name] = read_pictures(port, values, encoded.as_pixels, self._limits)
-            elif port.type == "bytes":
-                encoded.arrays[port.name] = read_files(port, values)
-            else:
-                encoded.arrays[port.name] = read_tensor(port, values)
+            self._read_columns(given, encoded)
+        for kind in self._others:
+            encoded.arrays[kind.name] = kind.read(given[kind.name], self._limits)
+        for name in self._pictures:
+            encoded.as_pixels = are_pixels(given[name])
+        for name in self._equally_long[1:]:
+            _check_lengths(encoded.arrays, self._equally_long[0], name)
         return encoded
+
+    def locate(self, matrix: Array) -> dict[str, dict[str, Array]]:
+        """Find the rows of `COLUMNS` that `encode` counted as blanks, unseen and outside, by input."""
+        found: dict[str, dict[str, Array]] = {"blanks": {}, "unseen": {}, "outside": {}}
+        marks = {"blanks": np.isnan(matrix), "unseen": matrix == UNSEEN, "outside": self._is_outside(matrix)}
+        for what, marked in marks.items():
+            for index in np.flatnonzero(marked.any(axis=0)):
+                kind = self._columns[index]
+                if not kind.port.optional and (what != "unseen" or isinstance(kind, CategoryPort)):
+                    found[what][kind.name] = np.flatnonzero(marked[:, index])
+        return found
 
     def finds_all(self, inputs: Inputs) -> bool:
         """Whether every input that the operation needs is there, whatever its values."""
@@ -66,6 +88,29 @@ class Encoder:
         except InvalidInput:
             return False
         return True
+
+    def _read_columns(self, given: Mapping[str, Any], encoded: Encoded) -> None:
+        columns = []
+        for kind in self._columns:
+            column = kind.read_clean(given[kind.name])
+            if column is None:
+                column = kind.read_column(given[kind.name])
+                _count_gaps(kind, column, encoded)
+            columns.append(column)
+        if encoded.rows <= _MANY_ROWS:
+            matrix = np.array(columns, np.float64).T
+        else:
+            matrix = np.empty((len(columns), encoded.rows)).T
+            for index, column in enumerate(columns):
+                matrix[:, index] = column
+        encoded.arrays[COLUMNS] = matrix
+        if self._has_bounds and np.count_nonzero(is_outside := self._is_outside(matrix)):
+            counts = zip(self._columns, is_outside.sum(axis=0).tolist(), strict=True)
+            encoded.outside = {kind.name: count for kind, count in counts if count and not kind.port.optional}
+
+    def _is_outside(self, matrix: Array) -> Array:
+        is_outside: Array = (matrix < self._lowest) | (matrix > self._highest)
+        return is_outside
 
     def _gather(self, inputs: Inputs) -> dict[str, Any]:
         if isinstance(inputs, _OBJECT):
@@ -114,3 +159,21 @@ class Encoder:
             raise InvalidInput("inputs has no rows; send at least one")
         self._limits.check("max_rows", rows, "the number of rows in inputs")
         return rows
+
+
+def _count_gaps(kind: ColumnPort, column: Sequence[float] | Array, encoded: Encoded) -> None:
+    """Count a column's blanks and unseen labels."""
+    if kind.port.optional:
+        return
+    blanks = np.isnan(column).sum() if isinstance(column, np.ndarray) else sum(map(math.isnan, column))
+    if blanks:
+        encoded.blanks[kind.name] = int(blanks)
+    if isinstance(kind, CategoryPort) and (unseen := countOf(column, UNSEEN)):
+        encoded.unseen[kind.name] = unseen
+
+
+def _check_lengths(arrays: Mapping[str, Array], first: str, other: str) -> None:
+    """Refuse a row whose values and mask, say, differ in length, which padding would hide."""
+    for row, (one, two) in enumerate(zip(arrays[first], arrays[other], strict=True)):
+        if len(one) != len(two):
+            raise InvalidInput.at(other, row, f"its length is {len(two)}; make it {len(one)}, like {first}")

@@ -56,10 +56,8 @@ def shape_of(data: bytes, limits: Limits) -> Shape:
 
 @contextmanager
 def _opened(data: bytes, limits: Limits) -> Iterator[Image.Image]:
-    # Pillow's own limit guards what it allocates while opening a file; it only must not be below ours.
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or 0, limits.max_pixels)
     try:
-        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+        with _open(data, limits) as image:
             limits.check("max_pixels", image.width * image.height, "the number of pixels in the image")
             yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
@@ -74,8 +72,22 @@ def _opened(data: bytes, limits: Limits) -> Iterator[Image.Image]:
         ) from error
 
 
-def conform(pixels: Pixels, shape: Shape | None) -> Pixels:
-    """Grey, RGB or either with alpha, scaled to cover `shape` and cropped about the centre."""
+def _open(data: bytes, limits: Limits) -> Image.Image:
+    """Open a picture. Pillow's own limit holds for the whole process, so it is raised only if it must be."""
+    try:
+        return Image.open(io.BytesIO(data), formats=FORMATS)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        if limits.max_pixels <= (Image.MAX_IMAGE_PIXELS or 0):
+            raise
+    Image.MAX_IMAGE_PIXELS = limits.max_pixels
+    return Image.open(io.BytesIO(data), formats=FORMATS)
+
+
+def conform(pixels: Pixels, shape: Shape | None, nearest: bool = False) -> Pixels:
+    """Make pixels grey or RGB, scale them to cover `shape`, and crop them about the centre.
+
+    With `nearest`, scaling makes no new values, as a mask of classes needs.
+    """
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     if pixels.shape == shape:
@@ -84,7 +96,7 @@ def conform(pixels: Pixels, shape: Shape | None) -> Pixels:
         raise InvalidInput(
             f"an image is uint8 [height, width, 1 to 4 channels], not {pixels.dtype} {list(pixels.shape)}"
         )
-    return _fit(_flatten(_image(pixels)), shape)
+    return _fit(_flatten(_image(pixels)), shape, nearest)
 
 
 def middle(pixels: Pixels, height: int, width: int) -> Pixels:
@@ -124,10 +136,11 @@ def _flatten(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _fit(image: Image.Image, shape: Shape | None) -> Pixels:
+def _fit(image: Image.Image, shape: Shape | None, nearest: bool = False) -> Pixels:
     if shape:
         height, width, channels = shape
         if image.size != (width, height):
-            image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
+            method = Image.Resampling.NEAREST if nearest else Image.Resampling.BICUBIC
+            image = ImageOps.fit(image, (width, height), method)
         image = image.convert("L" if channels == 1 else "RGB")
     return np.array(image).reshape(image.height, image.width, -1)

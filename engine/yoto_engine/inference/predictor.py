@@ -1,19 +1,19 @@
 """A trained model, ready for requests. Every way of asking for a prediction ends here."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 
+from yoto_engine.formats.batches import BatchedFunction
 from yoto_engine.formats.calls import Call, Outputs, Procedure
 from yoto_engine.formats.encoder import Encoder
-from yoto_engine.formats.images import encode_png
-from yoto_engine.formats.onnx_sessions import WEIGHTS, Function, onnx_functions
-from yoto_engine.formats.ports import Array, Inputs, decoder
-from yoto_engine.nn.devices import serving_device
+from yoto_engine.formats.onnx_sessions import WEIGHTS
+from yoto_engine.formats.ports import COLUMNS, Array, Inputs, PortType, port_type
+from yoto_engine.formats.ports.base import ragged
+from yoto_engine.inference.runtimes import load_runtime
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.job.spec import Device
@@ -28,37 +28,35 @@ _VALUES_ON_A_GPU = 1_000_000
 
 
 class Predictor:
+    """Answers requests from a bundle. Several threads may call it at once."""
+
     def __init__(
-        self, bundle: Bundle, *, device: Device = "cpu", threads: int = 1, limits: Limits | None = None
+        self,
+        bundle: Bundle,
+        *,
+        device: Device = "cpu",
+        threads: int | None = None,
+        limits: Limits | None = None,
     ):
+        """`threads` is for each pass. Torch has one such setting for a process, which None leaves alone."""
         self.manifest = manifest = bundle.manifest
         self._limits = limits or Limits()
-        where = serving_device(manifest, device)
-        self.runtime = manifest.runtime if where == "cpu" else "torch"
-        if self.runtime == "onnx":
-            self._functions = onnx_functions(bundle, threads)
-        else:
-            from yoto_engine.inference.torch_runtime import torch_functions
-
-            self._functions = torch_functions(bundle, where)
-        self._values_per_pass = threads * _VALUES_PER_THREAD if where == "cpu" else _VALUES_ON_A_GPU
+        runtime = load_runtime(bundle, device, threads, self._limits)
+        self.runtime = runtime.name
+        self._procedures = runtime.procedures
+        values_per_pass = _VALUES_ON_A_GPU if runtime.on_gpu else (threads or 1) * _VALUES_PER_THREAD
+        operations = manifest.operations.items()
         self._default = next(iter(manifest.operations))
-        self._encoders = {
-            name: Encoder(each.inputs, self._limits) for name, each in manifest.operations.items()
+        self._encoders = {name: Encoder(each, bundle.files, self._limits) for name, each in operations}
+        self._outputs = {name: [port_type(port) for port in each.outputs] for name, each in operations}
+        self._free_inputs = {
+            name: [port.name for port in each.inputs if port.any_size] for name, each in operations
         }
-        self._decoders = {
-            name: [(port, decoder(port)) for port in each.outputs]
-            for name, each in manifest.operations.items()
+        self._networks = {
+            name: BatchedFunction(runtime.functions[name], each, values_per_pass)
+            for name, each in operations
+            if name not in self._procedures
         }
-        self._values_per_row = {
-            name: sum(int(np.prod(port.shape)) for port in (*each.inputs, *each.outputs)) or 1
-            for name, each in manifest.operations.items()
-        }
-        self._procedures: Mapping[str, Procedure] = (
-            _procedures(bundle, self._functions, self._limits)
-            if manifest.procedural
-            else {name: self._run_rows for name, each in manifest.operations.items() if each.any_size}
-        )
 
     def predict(self, inputs: Inputs, weights: Given = _NO_WEIGHTS, operation: str | None = None) -> Outputs:
         (outputs,) = self.run([self.prepare(inputs, weights, operation)])
@@ -84,26 +82,84 @@ class Predictor:
         except InvalidInput:
             self._check_operation(operation, inputs)
             raise
-        rows = encoded.rows
-        values = rows * self._values_per_row[operation]
-        if operation in self._procedures and not self.manifest.procedural:
-            # One graph takes each picture whole, and gives about as much back.
-            values += 2 * sum(np.size(row) for array in encoded.arrays.values() for row in array)
-        self._limits.check("max_values", values, "the number of values in and out")
+        rows, arrays = encoded.rows, encoded.arrays
+        if network := self._networks.get(operation):
+            values = rows * network.fixed_values + self._free_values(operation, arrays)
+            self._limits.check("max_values", values, "the number of values in and out")
         resolved = self.manifest.space.resolve(weights, rows, defaults)
-        encoded.arrays[WEIGHTS] = weight_matrix(resolved, rows)
+        arrays[WEIGHTS] = weight_matrix(resolved, rows)
         return Call(
-            operation, rows, resolved, encoded.arrays, encoded.blanks, encoded.unseen, encoded.as_pixels
+            operation,
+            rows,
+            resolved,
+            arrays,
+            encoded.blanks,
+            encoded.unseen,
+            encoded.as_pixels,
+            encoded.outside,
+        )
+
+    def at(self, call: Call, weights: Given, defaults: Mapping[str, float] | None = None) -> Call:
+        """The same inputs at another λ."""
+        resolved = self.manifest.space.resolve(weights, call.rows, defaults)
+        arrays = call.arrays | {WEIGHTS: weight_matrix(resolved, call.rows)}
+        return replace(call, weights=resolved, arrays=arrays)
+
+    def check_sweep(self, call: Call, points: int) -> None:
+        """Refuse to repeat a call at this many λ, if together they pass a limit."""
+        operation, rows = self.manifest.operations[call.operation], call.rows * points
+        self._limits.check("max_rows", rows, "the number of rows in inputs, times the number of λ,")
+        values = rows * sum(math.prod(port.shape) for port in operation.outputs)
+        self._limits.check("max_values", values, "the number of values in the outputs of the sweep")
+        free = (row for name in self._free_inputs[call.operation] for row in call.arrays[name])
+        pixels = points * sum(math.prod(row.shape[:2]) for row in free)
+        self._limits.check("max_pixels", pixels, "the number of pixels in inputs, times the number of λ,")
+
+    def locate(self, call: Call) -> dict[str, dict[str, Array]]:
+        """The rows behind a call's counts: for `blanks`, `unseen` and `outside`, their numbers by input."""
+        return self._encoders[call.operation].locate(call.arrays.get(COLUMNS, np.empty((call.rows, 0))))
+
+    def shares_batches(self, operation: str) -> bool:
+        """Whether calls gain from running together. Procedures and pictures of any size do not."""
+        ports = self.manifest.operations[operation].inputs
+        return operation in self._networks and not any(
+            port.any_size and port_type(port).is_file for port in ports
         )
 
     def run(self, calls: Sequence[Call]) -> list[Outputs | InvalidInput]:
-        """Answer calls to one operation, at any mix of λ, as one batch where their rows are of one size."""
-        if procedure := self._procedures.get(calls[0].operation):
+        """Answer calls to one operation together, at any mix of λ."""
+        operation = calls[0].operation
+        if procedure := self._procedures.get(operation):
             return [_attempt(procedure, call) for call in calls]
-        return self._run_batch(calls)
+        arrays = calls[0].arrays
+        if len(calls) > 1:
+            arrays = {key: np.concatenate([call.arrays[key] for call in calls]) for key in arrays}
+        raw = self._networks[operation](arrays)
+        overflows = [flags for array in raw if (flags := _overflows(array)) is not None]
+        kinds = self._outputs[operation]
+        decoded = [(kind, _decode(kind, array)) for kind, array in zip(kinds, raw, strict=True)]
+        answers: list[Outputs | InvalidInput] = []
+        start = 0
+        for call in calls:
+            rows = slice(start, start + call.rows)
+            start = rows.stop
+            if overflows and any(flags[rows].any() for flags in overflows):
+                answers.append(
+                    InvalidInput("inputs: the model overflows on them; send values like its training data")
+                )
+            else:
+                answers.append(
+                    {kind.name: kind.reply(array[rows], call.as_pixels) for kind, array in decoded}
+                )
+        return answers
+
+    def _free_values(self, operation: str, arrays: Mapping[str, Array]) -> int:
+        """Estimate the values in and out at ports of any size. A network gives about as many as it takes."""
+        names = self._free_inputs[operation]
+        return 2 * sum(row.size for name in names for row in arrays[name]) if names else 0
 
     def _check_operation(self, operation: str, inputs: Inputs) -> None:
-        """Inputs that another operation takes were most likely meant for it."""
+        """Name the operation that takes these inputs, if another does."""
         fitting = [name for name, encoder in self._encoders.items() if encoder.finds_all(inputs)]
         if fitting and operation not in fitting:
             needed, found = (
@@ -115,58 +171,6 @@ class Predictor:
                 f"to send {found}, set operation to {' or '.join(fitting)}"
             ) from None
 
-    def _run_rows(self, call: Call) -> Outputs:
-        answers = []
-        for row in range(call.rows):
-            arrays = {key: np.asarray(array[row])[None] for key, array in call.arrays.items()}
-            (answer,) = self._run_batch([replace(call, rows=1, arrays=arrays)])
-            if isinstance(answer, InvalidInput):
-                raise answer
-            answers.append(answer)
-        return {name: _join([answer[name] for answer in answers]) for name in answers[0]}
-
-    def _run_batch(self, calls: Sequence[Call]) -> list[Outputs | InvalidInput]:
-        operation = calls[0].operation
-        arrays = calls[0].arrays
-        if len(calls) > 1:
-            arrays = {key: np.concatenate([call.arrays[key] for call in calls]) for key in arrays}
-        raw = self._forward(operation, arrays)
-        unusable = [
-            ~np.isfinite(array) for array in raw if array.dtype.kind == "f" and not np.isfinite(array).all()
-        ]
-        decoded = [
-            (port, decode(array))
-            for (port, decode), array in zip(self._decoders[operation], raw, strict=True)
-        ]
-        answers: list[Outputs | InvalidInput] = []
-        start = 0
-        for call in calls:
-            rows = slice(start, start := start + call.rows)
-            if unusable and any(flags[rows].any() for flags in unusable):
-                answers.append(
-                    InvalidInput("inputs: the model overflows on them; send values like its training data")
-                )
-                continue
-            outputs: Outputs = {}
-            for port, array in decoded:
-                if port.type == "image" and not call.as_pixels:
-                    outputs[port.name] = [encode_png(pixels) for pixels in array[rows]]
-                else:
-                    outputs[port.name] = array[rows].tolist() if array.dtype == object else array[rows]
-            answers.append(outputs)
-        return answers
-
-    def _forward(self, operation: str, arrays: dict[str, Array]) -> list[Array]:
-        function, rows = self._functions[operation], len(arrays[WEIGHTS])
-        most = max(self._values_per_pass // self._values_per_row[operation], 1)
-        if rows <= most:
-            return function(arrays)
-        chunks = [
-            function({key: array[at : at + most] for key, array in arrays.items()})
-            for at in range(0, rows, most)
-        ]
-        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
-
 
 def weight_matrix(weights: Resolved, rows: int) -> Array:
     """λ as a network takes it, with a column for each term."""
@@ -176,12 +180,6 @@ def weight_matrix(weights: Resolved, rows: int) -> Array:
     return matrix
 
 
-def _procedures(bundle: Bundle, stages: Mapping[str, Function], limits: Limits) -> Mapping[str, Procedure]:
-    from yoto_engine.inference.torch_runtime import task_procedures  # such a model needs its task's code
-
-    return task_procedures(bundle, stages, limits)
-
-
 def _attempt(procedure: Procedure, call: Call) -> Outputs | InvalidInput:
     try:
         return procedure(call)
@@ -189,6 +187,18 @@ def _attempt(procedure: Procedure, call: Call) -> Outputs | InvalidInput:
         return error
 
 
-def _join(parts: list[Any]) -> Any:
-    """Arrays, or lists, end to end."""
-    return list(chain(*parts)) if isinstance(parts[0], list) else np.concatenate(parts)
+def _overflows(output: Array) -> Array | None:
+    """Flag what is not finite in an output, by row. It is None when all is well."""
+    if output.dtype.kind == "f":
+        is_finite = np.isfinite(output)
+    elif output.dtype.kind == "O":
+        is_finite = np.array([np.isfinite(row).all() for row in output])
+    else:
+        return None
+    return None if is_finite.all() else ~is_finite
+
+
+def _decode(kind: PortType, output: Array) -> Array:
+    if output.dtype.kind == "O":
+        return ragged([kind.decode(row) for row in output])
+    return kind.decode(output)

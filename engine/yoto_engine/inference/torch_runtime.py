@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import structlog
 import torch
 from torch import Tensor
 
-from yoto_engine.export.bundle import restore
+from yoto_engine.export.bundle import restore_unchanged
 from yoto_engine.export.operation_module import OperationModule
 from yoto_engine.formats.calls import Procedure
 from yoto_engine.formats.onnx_sessions import WEIGHTS, Function
@@ -27,12 +28,21 @@ _GPU = threading.Lock()
 log = structlog.get_logger()
 
 
-def torch_functions(bundle: Bundle, device: str) -> dict[str, Function]:
-    task = restore(bundle).to(device)
+def torch_functions(bundle: Bundle, device: str, threads: int | None = None) -> dict[str, Function]:
+    """A function for each operation or stage, if the task's code still gives the stored answers."""
+    if threads is not None:
+        torch.set_num_threads(threads)
+    task = restore_unchanged(bundle).requires_grad_(False).to(device)
     modules = {operation: OperationModule(task, operation) for operation in passes(task)}
-    return {
-        name: _GpuFunction(each) if device == "cuda" else each.on_arrays for name, each in modules.items()
-    }
+    if device == "cuda":
+        return {name: _GpuFunction(module) for name, module in modules.items()}
+    lock = threading.Lock()  # a task's code need not be safe for two threads
+    return {name: partial(_one_at_a_time, lock, module) for name, module in modules.items()}
+
+
+def _one_at_a_time(lock: threading.Lock, module: OperationModule, arrays: Mapping[str, Array]) -> list[Array]:
+    with lock:
+        return module.on_arrays(arrays)
 
 
 def task_procedures(
@@ -45,9 +55,11 @@ def task_procedures(
 
 
 class _GpuFunction:
+    """Runs an operation on the GPU, through CUDA graphs where its task allows them."""
+
     def __init__(self, module: OperationModule):
         self._module = module
-        self._sizes = _GRAPH_ROWS if module.task.replayable and not module.ports.any_size else ()
+        self._sizes = _GRAPH_ROWS if module.network.replayable and not module.ports.any_size else ()
         self._passes: dict[int, _Pass] = {}
 
     def __call__(self, arrays: Mapping[str, Array]) -> list[Array]:
@@ -70,23 +82,23 @@ class _Pass:
     def __init__(self, module: OperationModule, example: Mapping[str, Array], size: int):
         self._module = module
         self._inputs = [
-            torch.from_numpy(np.repeat(array[:1], size, 0)).pin_memory() for array in example.values()
+            torch.from_numpy(np.repeat(example[key][:1], size, 0)).pin_memory() for key in module.keys
         ]
         self._outputs: list[Tensor] = []
         self._run = Replayed(self._forward, lambda cause: log.warning("no CUDA graph", cause=cause))
 
     def __call__(self, arrays: Mapping[str, Array]) -> list[Array]:
         rows = len(arrays[WEIGHTS])
-        for buffer, array in zip(self._inputs, arrays.values(), strict=True):
-            buffer.numpy()[:rows] = array
+        for buffer, key in zip(self._inputs, self._module.keys, strict=True):
+            buffer.numpy()[:rows] = arrays[key]
         self._run()
         torch.cuda.current_stream().synchronize()
         return [buffer.numpy()[:rows].copy() for buffer in self._outputs]
 
-    @torch.no_grad()
+    @torch.enable_grad()  # as in `OperationModule.named_arrays`
     def _forward(self) -> None:
         outputs = self._module(*(buffer.cuda(non_blocking=True) for buffer in self._inputs))
         if not self._outputs:
             self._outputs = [torch.empty(each.shape, dtype=each.dtype, pin_memory=True) for each in outputs]
         for buffer, output in zip(self._outputs, outputs, strict=True):
-            buffer.copy_(output, non_blocking=True)
+            buffer.copy_(output.detach(), non_blocking=True)

@@ -1,10 +1,12 @@
 """Entropy coding: whole numbers to bytes and back, each under one of a model's probability tables."""
 
-import constriction
+from types import ModuleType
+
 import numpy as np
 
 from yoto_engine.formats.ports import Array
 from yoto_spec.compressed import Damaged
+from yoto_spec.errors import InvalidInput
 
 #: The log-scale of each table's logistic distribution.
 LOG_SCALES = [(index - 26) / 8 for index in range(64)]
@@ -20,6 +22,19 @@ _EXCESS = 2**16
 _SEAL = 0x9E3779B1
 
 
+def entropy_coder() -> ModuleType:
+    """Import the stream coders of `constriction`, which is installed only where it has a wheel."""
+    try:
+        import constriction
+    except ImportError:
+        raise InvalidInput(
+            "the codec needs the package constriction, which is not installed; it has no build for Linux on "
+            "arm64, so train and serve codecs on x86-64"
+        ) from None
+    stream: ModuleType = constriction.stream
+    return stream
+
+
 def logistic_tables() -> Array:
     """Each symbol's count in each table. They are made once, and stored with the model.
 
@@ -32,11 +47,12 @@ def logistic_tables() -> Array:
 
 
 class Tables:
+    """A model's probability tables, in the form that the coder takes."""
+
     def __init__(self, counts: Array):
-        self.models = [
-            constriction.stream.model.Categorical(row.astype(np.float64), perfect=False) for row in counts
-        ]
-        self.excess = constriction.stream.model.Uniform(_EXCESS)
+        model = entropy_coder().model
+        self.models = [model.Categorical(row.astype(np.float64), perfect=False) for row in counts]
+        self.excess = model.Uniform(_EXCESS)
 
     def sort(self, choices: Array) -> tuple[Array, list[int]]:
         """The order that groups symbols by the table chosen for each, and the size of each group."""
@@ -45,11 +61,11 @@ class Tables:
 
 
 class Writer:
-    """Asymmetric numeral systems are a stack: what is pushed last is read first."""
+    """Codes symbols into bytes with asymmetric numeral systems. What is pushed last is read first."""
 
     def __init__(self, tables: Tables):
         self._tables = tables
-        self._coder = constriction.stream.stack.AnsCoder(np.array([_SEAL], np.uint32))
+        self._coder = entropy_coder().stack.AnsCoder(np.array([_SEAL], np.uint32))
 
     def push(self, symbols: Array, choices: Array) -> None:
         """Add whole numbers, under the tables that `choices` names."""
@@ -65,10 +81,12 @@ class Writer:
 
 
 class Reader:
+    """Decodes what a `Writer` wrote."""
+
     def __init__(self, tables: Tables, payload: bytes):
         self._tables = tables
         try:
-            self._coder = constriction.stream.stack.AnsCoder(np.frombuffer(payload, "<u4").astype(np.uint32))
+            self._coder = entropy_coder().stack.AnsCoder(np.frombuffer(payload, "<u4").astype(np.uint32))
         except ValueError:
             raise _garbled() from None
 

@@ -25,7 +25,7 @@ _TARGETS = [Port(name=name, type="number", optional=True) for name in ("max_byte
 
 OPERATIONS = {
     "compress": Operation(inputs=[_IMAGE, *_TARGETS], outputs=[_DATA]),
-    "decompress": Operation(inputs=[_DATA], outputs=[_IMAGE]),
+    "decompress": Operation(inputs=[_DATA], outputs=[_IMAGE], compressed_input=_DATA.name),
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ from yoto_engine.task.procedural import ProceduralTask
 from yoto_engine.task.protocol import Batch, Defaults
 from yoto_engine.tasks.codec.canvases import canvas_size, canvases, random_crops
 from yoto_engine.tasks.codec.coder import Coder
-from yoto_engine.tasks.codec.entropy import DEAD_ZONE, logistic_tables
+from yoto_engine.tasks.codec.entropy import DEAD_ZONE, entropy_coder, logistic_tables
 from yoto_engine.tasks.codec.hyperprior import Prior, Summariser, cost, straight_through
 from yoto_engine.tasks.codec.integers import KNOTS
 from yoto_engine.tasks.codec.operations import OPERATIONS, compress, decompress
@@ -41,6 +42,15 @@ class CodecBlueprint(Record):
     latent: int
 
 
+class _Prepared(NamedTuple):
+    """What the losses need of some pictures, at any λ."""
+
+    #: Each block's coefficients under the linear part of the transform.
+    amounts: Tensor
+    #: The pixels from 0 to 1, with each block's as channels.
+    blocks: Tensor
+
+
 class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
     config_type = CodecConfig
     blueprint_type = CodecBlueprint
@@ -50,6 +60,7 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
 
     @classmethod
     def draft(cls, config: CodecConfig, training: Rows) -> CodecBlueprint:
+        entropy_coder()  # without it, the job is refused now and not after training
         (column,) = config.columns(training.table.profile)
         assert column.image_shape is not None
         canvas = canvas_size(column.image_shape[:2], len(training), config.crop)
@@ -100,9 +111,15 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
     def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
         """On a random crop in training, and otherwise on the whole canvas."""
         pixels = random_crops(batch["image"], self.blueprint.crop) if self.training else batch["image"]
-        seen = batch if "/amounts" in batch else self.precompute({"image": pixels})
+        return self._losses(self._prepare(pixels), weights)
+
+    def _prepare(self, pixels: Tensor) -> _Prepared:
+        pictures = to_unit(pixels)
+        return _Prepared(self.transforms.amounts(pictures), pixel_unshuffle(pictures, BLOCK))
+
+    def _losses(self, pictures: _Prepared, weights: Weights) -> dict[str, Tensor]:
         setting = self._setting(weights)
-        latent = self.transforms.analyse(seen["/amounts"], setting)
+        latent = self.transforms.analyse(pictures.amounts, setting)
         summary = self.summariser(latent, setting)
         symbols = summary.round()
         centre, log_scale, summary_log_scale = self.prior(straight_through(summary, symbols), setting)
@@ -111,18 +128,17 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
         bits = cost(summary, symbols, summary_log_scale, self.training)
         bits = bits + cost(surprise, sent, log_scale, self.training)
         copies = self.transforms.synthesise(centre + straight_through(surprise, sent), setting)
-        error = (copies if self.training else copies.clamp(0, 1)) - seen["/blocks"]
+        error = (copies if self.training else copies.clamp(0, 1)) - pictures.blocks
         return {
-            "rate": bits / pixels.shape[1:3].numel(),
+            "rate": bits / (pictures.blocks.shape[2:].numel() * BLOCK**2),
             "distortion": 255**2 * error.square().mean((1, 2, 3)),
         }
 
     def precompute(self, batch: Batch) -> Batch:
-        pictures = to_unit(batch["image"])
-        return {"/amounts": self.transforms.amounts(pictures), "/blocks": pixel_unshuffle(pictures, BLOCK)}
+        return self._prepare(batch["image"])._asdict()
 
     def scores(self, batch: Batch, weights: Weights) -> Scores:
-        losses = self.losses(batch, weights)
+        losses = self._losses(_Prepared(*(batch[name] for name in _Prepared._fields)), weights)
         psnr = -10 * (losses["distortion"] / 255**2).clamp_min(1e-10).log10()
         metrics = {"bpp": mean(losses["rate"]), "psnr": mean(psnr)}
         return Scores({name: mean(loss) for name, loss in losses.items()}, metrics)
