@@ -1,8 +1,9 @@
 """A trained task as a bundle of files, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from yoto_engine.export.operation_module import OperationModule
@@ -39,11 +40,13 @@ def assemble(
     files = {**task.files(), PARAMETERS: pack(parameters)}
     modules = {name: OperationModule(task, name) for name in passes(task)}
     points = spread_points(task.space, 5)
+    exported = {}
     try:
-        exported = {
-            name: graphs.export(module, graphs.example_call(task, name, example, points), parameters)
-            for name, module in modules.items()
-        }
+        for name, module in modules.items():
+            batch = graphs.example_call(task, name, example, points)
+            exported[name] = graphs.export(
+                module, [batch, graphs.smaller_row(batch, module.inputs)], parameters
+            )
     except graphs.NotExportable as cause:
         exported = {}
         notes = [*notes, f"The model runs on torch, because its ONNX export failed: {cause}"]
@@ -56,14 +59,12 @@ def assemble(
             for name, module in modules.items()
         }
         files[ANSWERS] = pack_answers(answers)
-    count = sum(parameter.numel() for parameter in task.parameters())
-    zeros = sum(int((parameter == 0).sum()) for parameter in task.parameters())
     manifest = Manifest(
         task=spec.task.kind,
         package=find_task(spec.task.kind).package,
         operations=task.operations,
         space=task.space,
-        size=ModelSize(parameters=count, sparsity=zeros / count, bytes=sum(map(len, files.values()))),
+        size=measure_size([parameter.numpy() for parameter in task.parameters()], files),
         runtime="onnx" if exported else "torch",
         spec=spec,
         notes=notes,
@@ -74,6 +75,12 @@ def assemble(
         files=Bundle.checksums(files),
     )
     return Bundle(manifest, files)
+
+
+def measure_size(parameters: Sequence[Array], files: Mapping[str, bytes]) -> ModelSize:
+    count = sum(array.size for array in parameters)
+    zeros = count - sum(int(np.count_nonzero(array)) for array in parameters)
+    return ModelSize(parameters=count, sparsity=zeros / max(count, 1), bytes=sum(map(len, files.values())))
 
 
 def restore(bundle: Bundle) -> Task[Any, Any]:

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ import torch
 from yoto_engine.export.operation_module import TensorModule
 from yoto_engine.formats.answers import agree, sample_inputs
 from yoto_engine.formats.onnx_nodes import all_nodes
-from yoto_engine.formats.onnx_sessions import INPUT_PREFIX, WEIGHTS, OnnxFunction
+from yoto_engine.formats.onnx_sessions import INPUT_PREFIX, OUTPUT_PREFIX, WEIGHTS, OnnxFunction
 from yoto_engine.formats.ports import Array, port_type
 from yoto_engine.task.procedural import passes
 from yoto_engine.task.protocol import Task
@@ -38,19 +38,21 @@ class Graph:
     parameters: list[str]
 
 
-def export(module: TensorModule, example: Mapping[str, Array], parameters: Mapping[str, Array]) -> Graph:
-    """Trace a network for any number of rows, and for every size that its ports allow.
+def export(
+    module: TensorModule, examples: Sequence[Mapping[str, Array]], parameters: Mapping[str, Array]
+) -> Graph:
+    """Trace a network on the first of `examples`, for any number of rows and every size that its ports allow.
 
-    Raises `NotExportable` unless the graph gives the network's answers on `example`, both as a batch and as
-    one smaller row.
+    Raises `NotExportable` unless the graph gives the network's answers on all of them.
     """
     try:
-        model = _trace(module, example)
+        answers = [module.named_arrays(example) for example in examples]
+        model = _trace(module, examples[0], list(answers[0]))
         used = _hollow(model, parameters)
         graph = Graph(model.SerializeToString(), used)
         function = OnnxFunction(graph.data, {name: parameters[name] for name in used})
-        for rows, expected in _answers(module, example):
-            for found, (name, output) in zip(function(rows), expected.items(), strict=True):
+        for example, expected in zip(examples, answers, strict=True):
+            for found, (name, output) in zip(function(example), expected.items(), strict=True):
                 if not agree(found, output):
                     raise NotExportable(f"the graph's {name} differs from the network's")
     except (NotExportable, MemoryError):
@@ -70,7 +72,7 @@ def example_call(
     return {key: inputs.get(key, array[np.arange(rows) % len(array)]) for key, array in arrays.items()}
 
 
-def _trace(module: TensorModule, example: Mapping[str, Array]) -> onnx.ModelProto:
+def _trace(module: TensorModule, example: Mapping[str, Array], outputs: list[str]) -> onnx.ModelProto:
     for library in ("torch.onnx", "onnx_ir", "onnxscript"):
         logging.getLogger(library).setLevel(logging.ERROR)
     tensors = tuple(torch.tensor(example[key][[0, 0, 0]]) for key in module.keys)
@@ -83,6 +85,7 @@ def _trace(module: TensorModule, example: Mapping[str, Array]) -> onnx.ModelProt
             module,
             tensors,
             input_names=[INPUT_PREFIX + key for key in module.keys],
+            output_names=[OUTPUT_PREFIX + name for name in outputs],
             opset_version=_OPSET,
             dynamic_shapes=(shapes,),
             optimize=False,
@@ -132,16 +135,13 @@ def _free_axes(ports: Sequence[Port]) -> dict[str, list[int]]:
     return {port.name: port_type(port).free_axes for port in ports}
 
 
-def _answers(
-    module: TensorModule, example: Mapping[str, Array]
-) -> Iterator[tuple[Mapping[str, Array], dict[str, Array]]]:
-    """The network's outputs for a batch, and for its first row cut by an odd amount along each free axis."""
-    yield example, module.named_arrays(example)
+def smaller_row(example: Mapping[str, Array], ports: Sequence[Port]) -> dict[str, Array]:
+    """The first row of a batch, cut by an odd amount along each axis that takes any size."""
     row = {name: array[:1] for name, array in example.items()}
-    for name, axes in _free_axes(module.inputs).items():
+    for name, axes in _free_axes(ports).items():
         for axis in axes:
             row[name] = row[name].take(range(max(row[name].shape[axis] - 2 * axis - 1, 1)), axis)
-    yield row, module.named_arrays(row)
+    return row
 
 
 def _cause(error: BaseException) -> str:

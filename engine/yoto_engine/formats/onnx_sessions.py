@@ -13,6 +13,7 @@ from yoto_spec.model.manifest import Bundle, Manifest
 WEIGHTS = "weights"
 #: A stored graph's input is named by this and its key, so that no key can clash with a name inside.
 INPUT_PREFIX = "inputs/"
+OUTPUT_PREFIX = "outputs/"
 
 #: One pass through a network: from its inputs by key, λ among them, to its outputs in port order.
 Function = Callable[[Mapping[str, Array]], list[Array]]

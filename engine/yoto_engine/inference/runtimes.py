@@ -46,7 +46,7 @@ def load_runtime(bundle: Bundle, device: Device, threads: int | None, limits: Li
             bundle, "cpu" if device == "auto" and _is_light(manifest) else device, threads
         )
     except Exception as error:
-        if not _is_out_of_memory(error):
+        if not is_out_of_memory(error):
             raise
         raise Unavailable(
             "there is not enough free memory to load the model; lower YOTO_MAX_LOADED_BYTES so that fewer "
@@ -107,7 +107,7 @@ def _blame_inputs(function: Function, arrays: Mapping[str, Array]) -> list[Array
     try:
         return function(arrays)
     except Exception as error:  # ONNX Runtime's errors have no base class of their own
-        if _is_out_of_memory(error):
+        if is_out_of_memory(error):
             raise
         cause = str(error).rpartition("Status Message: ")[2].strip()[-300:]
         raise InvalidInput(
@@ -115,5 +115,5 @@ def _blame_inputs(function: Function, arrays: Mapping[str, Array]) -> list[Array
         ) from None
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: BaseException | None) -> bool:
     return isinstance(error, MemoryError) or any(words in str(error).lower() for words in _OUT_OF_MEMORY)

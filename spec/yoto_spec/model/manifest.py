@@ -44,6 +44,8 @@ class Port(Record):
     optional: bool = _left_out_if(False)
     #: The type of a `tensor`'s elements.
     dtype: TensorDtype = _left_out_if("float32")
+    #: A sequence `tensor` is padded with NaN, or with the lowest integer of its type, and not with 0.
+    marks_padding: bool = _left_out_if(False)
     #: The lowest and highest `number` in training. Replies count the values outside.
     bounds: Bounds = _left_out_if(None)
     #: How many tokens of a `text` the network reads. The rest is cut off.

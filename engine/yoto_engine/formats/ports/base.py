@@ -61,8 +61,6 @@ class PortType:
     file_suffix: ClassVar[str | None] = None
     #: The types of the dataset columns that it reads.
     column_types: ClassVar[tuple[str, ...]] = ()
-    #: What fills a sequence up to the longest of its batch.
-    padding: ClassVar[int] = 0
 
     def __init__(self, port: Port, files: Mapping[str, bytes]):
         """`files` are those of the model, such as a tokenizer."""
@@ -96,6 +94,11 @@ class PortType:
     def free_axes(self) -> list[int]:
         """The axes of a batch, besides the rows, that take any size."""
         return [axis for axis, size in enumerate(self.network_shape, 1) if not size]
+
+    @property
+    def padding(self) -> float:
+        """What fills a sequence up to the longest of its batch."""
+        return 0
 
     @property
     def work_per_value(self) -> int:

@@ -18,6 +18,12 @@ class TensorPort(PortType):
     def row_shape(self) -> tuple[int, ...]:
         return tuple(size or -1 for size in self.port.shape)
 
+    @property
+    def padding(self) -> float:
+        if not self.port.marks_padding:
+            return 0
+        return np.nan if self.dtype.kind == "f" else np.iinfo(self.dtype).min
+
     def describe(self) -> str:
         dtype = "" if self.port.dtype == "float32" else f" of {self.port.dtype}"
         return f"tensor {self._shape_in_words}{dtype}"
@@ -48,7 +54,8 @@ class TensorPort(PortType):
         return numbers.astype(self.dtype)
 
     def export_input(self, graph: GraphBuilder) -> str:
-        return graph.input(self.name, self.dtype, self.row_shape)
+        doc = f"Pad the shorter rows of a batch with {self.padding}." if self.port.marks_padding else ""
+        return graph.input(self.name, self.dtype, self.row_shape, doc)
 
     def _numbers(self, values: object) -> Array | None:
         """The values in the port's type, or None if that would change them by more than rounding."""

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Chinese and Japanese have no spaces, so each of their characters is a word. So is each sign and emoji.
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
-# A text is cut to this many characters for each token that is kept, so that a huge one costs no more.
+# Each end of a huge text is read for this many characters per token that is kept, and its middle not at all.
 _CHARACTERS_PER_TOKEN = 128
 _TRANSFORMER_WORK = 32
 _SAMPLES = (
@@ -39,11 +39,14 @@ _SAMPLES = (
 class TextPort(PortType):
     takes_text = True
     column_types = ("text", "category")
-    padding = -1
 
     @property
     def network_shape(self) -> tuple[int, ...]:
         return (0,)
+
+    @property
+    def padding(self) -> float:
+        return -1
 
     @property
     def work_per_value(self) -> int:
@@ -90,7 +93,8 @@ class TextPort(PortType):
         assert self.port.tokenizer is not None
         tokenizer = Tokenizer.from_buffer(self.files[self.port.tokenizer])
         tokenizer.no_padding()
-        tokenizer.enable_truncation(self._max_tokens)
+        direction = (tokenizer.truncation or {}).get("direction", "right")
+        tokenizer.enable_truncation(self._max_tokens, direction=direction)
         return tokenizer
 
     def _text(self, row: int, value: object) -> str:
@@ -100,7 +104,9 @@ class TextPort(PortType):
             raise InvalidInput.at(self.name, row, f"{quote(value)} is not text; give a string or a blank")
         try:
             text = value.decode() if isinstance(value, bytes) else str(value)
-            text = text[: _CHARACTERS_PER_TOKEN * self._max_tokens]
+            most = _CHARACTERS_PER_TOKEN * self._max_tokens
+            if len(text) > 2 * most:  # a tokenizer may keep either end
+                text = f"{text[:most]} {text[-most:]}"
             text.encode()  # JSON can carry half of a surrogate pair
         except UnicodeError:
             raise InvalidInput.at(self.name, row, f"{quote(value)} is not UTF-8; encode it as that") from None
