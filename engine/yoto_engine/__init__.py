@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from yoto_engine.dataset.rows import Rows
     from yoto_engine.dataset.table import Table
+    from yoto_engine.export.text import Text
     from yoto_engine.formats.ports import COLUMNS
     from yoto_engine.inference.predictor import Predictor
+    from yoto_engine.inference.saved import SavedModel, load
     from yoto_engine.jobs.fit.api import fit, measure
     from yoto_engine.jobs.fit.fitted import Fitted
     from yoto_engine.nn.conditioning import Conditioned, condition
@@ -50,16 +52,19 @@ __all__ = [
     "Range",
     "Record",
     "Rows",
+    "SavedModel",
     "Scores",
     "Table",
     "Task",
     "TaskConfig",
     "Term",
+    "Text",
     "WeightSpace",
     "Weights",
     "as_task",
     "condition",
     "fit",
+    "load",
     "mean",
     "measure",
     "share",
@@ -68,8 +73,10 @@ __all__ = [
 _MODULES = {
     "yoto_engine.dataset.rows": ["Rows"],
     "yoto_engine.dataset.table": ["Table"],
+    "yoto_engine.export.text": ["Text"],
     "yoto_engine.formats.ports": ["COLUMNS"],
     "yoto_engine.inference.predictor": ["Predictor"],
+    "yoto_engine.inference.saved": ["SavedModel", "load"],
     "yoto_engine.jobs.fit.api": ["fit", "measure"],
     "yoto_engine.jobs.fit.fitted": ["Fitted"],
     "yoto_engine.nn.conditioning": ["Conditioned", "condition"],

@@ -4,7 +4,8 @@ import sys
 import yoto_engine
 
 NAMES = """
-    condition fit measure as_task Conditioned Fitted MixedWeightsError ModuleConfig Predictor
+    condition fit measure load as_task Text SavedModel
+    Conditioned Fitted MixedWeightsError ModuleConfig Predictor
     Task TaskConfig Record Defaults Batch Rows Table Column Profile Operation Port COLUMNS InvalidInput
     Weights WeightSpace Term Range WHOLE_BATCH Scores mean share Conditioner Film Modulated
 """

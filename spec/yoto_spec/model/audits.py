@@ -78,6 +78,7 @@ class Audit(Record):
 
 def fixed_jobs(manifest: Manifest, audit: AuditSpec) -> list[JobSpec]:
     """Copy the model's own job, with its data, split and seed, for each audited λ."""
+    job = manifest.training_job("audit")
     if not manifest.space.ranges:
         raise InvalidInput("the model's weights are all fixed, so there is no range to audit")
     changes: dict[str, object] = {"sampling": "range"}
@@ -86,7 +87,7 @@ def fixed_jobs(manifest: Manifest, audit: AuditSpec) -> list[JobSpec]:
     if audit.optimizer is not None:
         changes |= {"optimizer": audit.optimizer, "schedule": None}
     return [
-        manifest.spec.model_copy(update=changes | {"weights": point.weights})
+        job.model_copy(update=changes | {"weights": point.weights})
         for point in audited_points(manifest, audit.points)
     ]
 
