@@ -2,13 +2,9 @@
 
 import gc
 import sys
-from typing import Any
 
 
 def main() -> None:
-    # httpx would import a command line of its own, with click and pygments.
-    modules: dict[str, Any] = sys.modules
-    modules.setdefault("httpx._main", None)
     gc.disable()  # imports make many objects and no garbage
     from yoto_cli.app import build_app, run
 
