@@ -96,6 +96,7 @@ def _own_stack(home: Path) -> Iterator[Stack]:
     # The user's settings may name a real Redis or bucket, which the demo must not touch.
     for name in [name for name in os.environ if name.upper().startswith("YOTO_")]:
         del os.environ[name]
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # so small a job needs no GPU, and no driver can stop it
     log = home / "log"
     try:
         with (
