@@ -53,7 +53,7 @@ RUN case "$FLAVOR" in \
       *) echo "FLAVOR is '$FLAVOR'; choose cpu or cuda" >&2; exit 1 ;; \
     esac
 COPY . .
-RUN pip install --constraint constraints.txt .
+RUN pip install --constraint constraints.txt ".[native]"
 ARG INSTALL_TASK=
 COPY --from=task / /task
 RUN if [ -n "$INSTALL_TASK" ]; then pip install --constraint constraints.txt /task; fi

@@ -57,7 +57,7 @@ class Builder:
     def download_wheels(self):
         options = ["--quiet", "--dest", self.folder / "wheels", "--constraint", ROOT / "constraints.txt"]
         # redis needs async-timeout only before Python 3.11.3, and Debian's is 3.11.2.
-        packages = [ROOT, "hatchling", "async-timeout"]
+        packages = [f"{ROOT}[native]", "hatchling", "async-timeout"]
         subprocess.run([sys.executable, "-m", "pip", "download", *options, *packages], check=True)
 
     def build(self, name, *options):

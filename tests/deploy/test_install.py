@@ -16,6 +16,8 @@ from tests.support.stack import environment
 
 ROOT = Path(__file__).parents[2]
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+EXTRAS = PYPROJECT["project"]["optional-dependencies"]
+PRODUCT = PYPROJECT["project"]["dependencies"] + EXTRAS["native"]
 PACKAGES = PYPROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
 # torch imports the first to export a graph, and Starlette the second to read a form.
 LOADED_BY_OTHERS = {"onnxscript", "python-multipart"}
@@ -68,8 +70,8 @@ def test_the_demo_runs_from_the_wheel(from_wheel, tmp_path):
 
 
 def test_what_is_imported_is_listed_and_what_is_listed_is_used_and_pinned():
-    product = names(PYPROJECT["project"]["dependencies"])
-    tools = names(PYPROJECT["project"]["optional-dependencies"]["dev"])
+    product = names(PRODUCT)
+    tools = names(EXTRAS["dev"])
     assert imported_by(*PACKAGES) | LOADED_BY_OTHERS == product
     assert imported_by("tests") <= product | tools
     assert product | tools <= names((ROOT / "constraints.txt").read_text().split())
@@ -77,11 +79,10 @@ def test_what_is_imported_is_listed_and_what_is_listed_is_used_and_pinned():
 
 def test_the_client_and_the_inference_image_need_only_what_the_product_does():
     client = tomllib.loads((ROOT / "client/pyproject.toml").read_text())["project"]
-    product = PYPROJECT["project"]
-    assert set(client["dependencies"]) <= set(product["dependencies"])
-    assert client["version"] == product["version"]
+    assert set(client["dependencies"]) <= set(PRODUCT)
+    assert client["version"] == PYPROJECT["project"]["version"]
     inference = re.findall(r"^\w.*", (ROOT / "deploy/inference-requirements.txt").read_text(), re.MULTILINE)
-    assert names(inference) <= names(product["dependencies"])
+    assert names(inference) <= names(PRODUCT)
 
 
 @pytest.mark.parametrize(("gpu", "asked"), [(False, True), (True, False)])
