@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from yoto_spec.errors import Unreadable
 from yoto_spec.model.state import ModelState
+from yoto_store.blob.datasets import DatasetStore
 from yoto_store.blob.files import Files
 from yoto_store.blob.model_log import ModelLog
 from yoto_store.jobs.records import JobRecords
@@ -46,7 +47,8 @@ def collect_garbage(files: Files, records: JobRecords) -> None:
             return False
         return all(written < cutoff for written in files.keys(folder).values())
 
-    files.delete_unfinished(older_than=min(retention, 3600))
+    for store in (files, DatasetStore(files)):
+        store.delete_unfinished(older_than=min(retention, 3600))
     for job_id in files.folders("checkpoints"):
         with suppress(Unreadable):
             tidy(files, records, job_id)

@@ -88,7 +88,6 @@ def test_a_file_is_evaluated_and_its_text_stays_text(run, home, tmp_path):
 
 def test_a_file_is_scored_at_several_weights_in_pieces(run, home, tmp_path, monkeypatch):
     monkeypatch.setenv("YOTO_MAX_ROWS", "64")
-    monkeypatch.setattr("yoto_cli.predict.scoring._VALUES_PER_CHUNK", 360)  # 40 rows, which the limit halves
     columns = shop_columns(150, seed=5) | {"note": ["=1+1"] * 150}
     run("predict", "demand", write_csv(tmp_path / "new.csv", columns), "-w", "under=0.5,5", "-o", "out.csv")
     rows = rows_of((tmp_path / "out.csv").read_text())

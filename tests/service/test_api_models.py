@@ -1,3 +1,4 @@
+import getpass
 from functools import partial
 
 import numpy as np
@@ -196,3 +197,13 @@ def test_an_export_at_a_preset_matches_what_is_served(client, make):
     }
     (exported,) = onnxruntime.InferenceSession(client.export(model, preset="high")).run(["demand"], inputs)
     assert exported == pytest.approx(client.predict(model, inputs, preset="high").outputs["demand"], rel=1e-4)
+
+
+def test_history_says_who_made_each_change(client, make):
+    model = make(demand_bundle(), demand_bundle())
+    client.promote(model, 2)
+    client.delete_model(model, force=True)
+    assert [(change.subject, change.by) for change in client.history(model)][2:] == [
+        ("alias", f"user:{getpass.getuser()}"),
+        ("model", f"user:{getpass.getuser()}"),
+    ]

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from yoto_cli.output.terminal import moment, say, show_records
 from yoto_cli.parsing.options import Home, Json, Url, group
@@ -30,10 +30,15 @@ def upload(
 
 
 @app.command()
-def delete(upload_id: Annotated[str, Argument(metavar="ID")], url: Url = None, home: Home = None) -> None:
-    """Delete an upload. It takes a server, to know that no job starts from it."""
-    with connect(url, home, needs_queue=True) as client:
-        client.delete_parameters(upload_id)
+def delete(
+    upload_id: Annotated[str, Argument(metavar="ID")],
+    force: Annotated[bool, Option("--force", help="Even if a job may still start from it.")] = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Delete an upload."""
+    with connect(url, home) as client:
+        client.delete_parameters(upload_id, force=force)
     say(f"deleted {upload_id}")
 
 

@@ -187,7 +187,12 @@ class ModelLog:
         """Tell replicas of a change. It has been made, so a failure here only makes them slower to follow."""
         token = uuid4().hex
         try:
-            self._files.put(f"{HEADS}/{name}", _Head(length=length, token=token).model_dump_json().encode())
+            while True:
+                head = _Head(length=length, token=token)
+                self._files.put(f"{HEADS}/{name}", head.model_dump_json().encode())
+                if self._files.get(_key(name, length + 1)) is None:
+                    break
+                length += 1  # this may have overwritten the head of a later writer
             self._files.put(LAST_CHANGE, token.encode())
         except Unavailable as error:
             log.warning("replicas will be slow to follow this change", model=name, cause=str(error))
