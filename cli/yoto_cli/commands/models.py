@@ -1,6 +1,9 @@
 """`yoto models`: versions, aliases and presets."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,11 +17,12 @@ from yoto_cli.parsing.options import Goal, Home, Json, ModelRef, Url, Weights, g
 from yoto_cli.stack.connection import connect
 from yoto_spec.api.inference import PortInfo
 from yoto_spec.errors import Forbidden, InvalidInput
+from yoto_spec.model.findings import Findings
 from yoto_spec.model.state import Change, ModelSummary, Preset
 from yoto_spec.names import LATEST, LIVE, Ref
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A model's name.")]
-Force = Annotated[bool, Option("--force", help="Move the alias even if that would break its callers.")]
+Force = Annotated[bool, Option("--force", help="Even if that breaks callers, or the version is worse.")]
 Expect = Annotated[
     int | None,
     Option(
@@ -40,7 +44,7 @@ app = group("List, inspect, promote and assess models.", list_models)
 
 @app.command()
 def show(ref: ModelRef, url: Url = None, home: Home = None, json: Json = False) -> None:
-    """Show what a version takes and gives, and the weights that it can be asked for."""
+    """Show a version's inputs, outputs, weights and presets, and what was found about it."""
     with connect(url, home) as client:
         info = client.model(ref)
         if json:
@@ -49,7 +53,8 @@ def show(ref: ModelRef, url: Url = None, home: Home = None, json: Json = False) 
         with suppress(Forbidden):  # a token that may only predict cannot list them
             presets = list(client.presets(info.model))
     size = f"{info.size.parameters:,} parameters ({info.size.sparsity:.0%} zero) in {info.size.bytes:,} bytes"
-    say(f"{info.model}@{info.version}: {info.task} on {info.runtime}, {size}, from {info.job}")
+    origin = "pushed with its front" if info.pushed else f"from {info.job}"
+    say(f"{info.model}@{info.version}: {info.task} on {info.runtime}, {size}, {origin}")
     for name, term in info.terms.items():
         span = f"{term.low:g} to {term.high:g} ({term.scale})" if term.scale else f"fixed at {term.low:g}"
         say(f"weight {name}: {span}")
@@ -70,6 +75,27 @@ def history(name: ModelName, url: Url = None, home: Home = None, json: Json = Fa
 
 
 @app.command()
+def push(
+    name: ModelName,
+    path: Annotated[Path, Argument(exists=True, dir_okay=False, help="The file that model.save wrote.")],
+    url: Url = None,
+    home: Home = None,
+    json: Json = False,
+) -> None:
+    """Add a version that was trained elsewhere. A model's first version goes live."""
+    with connect(url, home) as client:
+        pushed = client.push(name, path)
+        live = [alias.version for alias in client.aliases(name) if alias.name == LIVE]
+    ref = f"{name}@{pushed.version}"
+    if json:
+        show_json(pushed)
+    elif live == [pushed.version]:
+        say(f"pushed {ref}, which is live")
+    else:
+        say(f"pushed {ref}; make it live with `yoto models promote {ref}`")
+
+
+@app.command()
 def promote(
     ref: Annotated[str, Argument(metavar="MODEL@VERSION", help="A name alone means its latest version.")],
     alias: str = LIVE,
@@ -81,7 +107,9 @@ def promote(
     """Point an alias at a version."""
     with connect(url, home) as client:
         info = client.model(ref if "@" in ref else f"{ref}@{LATEST}")
-        client.promote(info.model, info.version, alias, force=force, expect=expect)
+        promotion = client.promote(info.model, info.version, alias, force=force, expect=expect)
+    for note in promotion.notes:
+        remark(note)
     say(f"{info.model}@{alias} is version {info.version}")
 
 
@@ -176,6 +204,15 @@ for command in (
     audits.audits,
 ):
     app.command()(command)
+
+
+def _findings(findings: Findings) -> Iterator[str]:
+    """The concerns are left out, because they are among the version's notes."""
+    for target, skill in findings.skill.items():
+        low, high = skill.interval
+        yield f"skill at {target}: {skill.value:.0%} less loss than a constant ({low:.0%} to {high:.0%})"
+    if findings.importance:
+        yield f"skill lost when an input is shuffled: {pairs(dict(islice(findings.importance.items(), 10)))}"
 
 
 def _summary(model: ModelSummary) -> dict[str, object]:

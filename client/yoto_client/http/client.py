@@ -1,11 +1,13 @@
 """The client of the HTTP API."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 
 from yoto_client.http.jobs import JobCalls
 from yoto_client.http.session import PATIENT, route
 from yoto_spec.api.inference import ModelInfo, PredictReply, ResolveReply, SweepReply
-from yoto_spec.api.management import Comparison, Evaluation
+from yoto_spec.api.management import Comparison, Evaluation, Promotion
 from yoto_spec.errors import NotFound
 from yoto_spec.job.weights import Given
 from yoto_spec.model.audits import Audit, AuditSpec
@@ -83,6 +85,12 @@ class Client(JobCalls):
     def front(self, ref: str, evaluation: str | None = None) -> Front:
         return self._ask(Front, "GET", route("models", ref, "front"), params={"evaluation": evaluation})
 
+    def push(self, name: str, path: str | PathLike[str]) -> Version:
+        """Add a version from the file that `model.save` wrote. A model's first version goes live."""
+        with Path(path).open("rb") as file:
+            versions = route("models", name, "versions")
+            return self._ask(Version, "POST", versions, files={"file": file}, timeout=PATIENT)
+
     def delete_model(self, ref: str, *, force: bool = False) -> None:
         """`name@3` deletes one version, and `name` the whole model apart from its history.
 
@@ -106,12 +114,12 @@ class Client(JobCalls):
 
     def promote(
         self, name: str, version: int, alias: str = LIVE, *, force: bool = False, expect: int | None = None
-    ) -> Alias:
-        """Point an alias at a version."""
+    ) -> Promotion:
+        """Point an alias at a version. Unless forced, one that breaks callers or is worse is refused."""
         body = {"version": version, "force": force}
         params = {"expect": self._expected_version(name, alias, expect)}
         path = route("models", name, "aliases", alias)
-        return self._ask(Alias, "PUT", path, body, params=params, timeout=PATIENT)
+        return self._ask(Promotion, "PUT", path, body, params=params, timeout=PATIENT)
 
     def rollback(
         self, name: str, alias: str = LIVE, *, force: bool = False, expect: int | None = None

@@ -33,6 +33,7 @@ def api_app(context: Context) -> FastAPI:
     app.include_router(web.router)
     app.include_router(datasets.router)
     app.include_router(parameters.router)
+    app.include_router(models.uploads)
     for router in (jobs.router, models.router, evaluations.router, audits.router):
         app.include_router(router, dependencies=[Depends(_strict_json)])
     return app

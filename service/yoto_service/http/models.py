@@ -3,15 +3,18 @@
 from typing import Annotated
 
 from anyio import to_thread
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from yoto_service.http.context import Api, Caller, Paging
+from yoto_service.http.uploads import described, file_in, on_disk
 from yoto_service.management.models import ModelEditor
-from yoto_spec.api.management import AliasRequest, PresetRequest
+from yoto_spec.api.management import AliasRequest, PresetRequest, Promotion
 from yoto_spec.model.state import Alias, Change, ModelSummary, Preset, Version
 from yoto_spec.schema import Page
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
+#: The routes whose bodies are not JSON.
+uploads = APIRouter(prefix="/v1/models", tags=["models"])
 
 
 async def _editor(api: Api, name: str, caller: Caller) -> ModelEditor:
@@ -53,6 +56,16 @@ def list_versions(api: Api, name: str, window: Paging) -> Page[Version]:
     return window.of_numbered(api.models.state(name).versions)
 
 
+@uploads.post("/{name}/versions", status_code=201, openapi_extra=described({}))
+async def push_version(editor: Editor, request: Request, response: Response) -> Version:
+    """Add a version from the file that `model.save` wrote. Only a model's first version goes live at once."""
+    async with request.form(max_files=1, max_fields=1) as form:
+        with on_disk(file_in(form, "model.zip")) as path:
+            version = await editor.push(path)
+    response.headers["Location"] = f"{router.prefix}/{editor.name}@{version.version}"
+    return version
+
+
 @router.delete("/{name}/versions/{version}", status_code=204)
 async def delete_version(editor: Editor, version: int, force: bool = False) -> None:
     """Refused while an alias names the version. A codec, or a version that is needed, takes `force`."""
@@ -76,8 +89,10 @@ def get_alias(api: Api, name: str, alias: str) -> Alias:
 
 
 @router.put("/{name}/aliases/{alias}")
-async def set_alias(editor: Editor, alias: str, body: AliasRequest, expect: ExpectedVersion = None) -> Alias:
-    """Unless forced, moving an alias is refused if the version misses a preset or takes other inputs."""
+async def set_alias(
+    editor: Editor, alias: str, body: AliasRequest, expect: ExpectedVersion = None
+) -> Promotion:
+    """Unless forced, a move is refused if the version misses a preset, takes other inputs or is worse."""
     return await editor.set_alias(alias, body.version, expect, body.force)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from yoto_service.management.intake import Intake
-from yoto_spec.api.inference import DECOMPRESS
 from yoto_spec.errors import Conflict, NotFound, Unavailable, Unreadable
 from yoto_spec.model.state import ModelState
 from yoto_store.blob.models import ModelStore
@@ -41,7 +40,7 @@ class Dependents:
     def check_version(self, name: str, version: int) -> None:
         what = f"model {name}@{version}"
         with _needs_force_if_unknown(what):
-            if DECOMPRESS in self._models.manifest(name, version).operations:
+            if self._models.manifest(name, version).compressed_inputs:
                 raise Conflict(
                     f"{what} is a codec, and nothing else can decompress the files that it made; "
                     "keep it, or delete it with force"

@@ -45,7 +45,8 @@ def stored_evaluation(api: Context, ref: str, name: str) -> Evaluation:
 async def compare(api: Context, ref: str, request: CompareRequest) -> Comparison:
     """The fronts of two versions on the same rows, none of which trained either."""
     pair = [await to_thread.run_sync(api.models.resolve, each) for each in (ref, request.other)]
-    jobs = [(await to_thread.run_sync(api.models.manifest, *each)).spec for each in pair]
+    manifests = [await to_thread.run_sync(api.models.manifest, *each) for each in pair]
+    jobs = [manifest.training_job("compare") for manifest in manifests]
     dataset = await to_thread.run_sync(api.intake.find, request.dataset or _common_dataset(jobs), "dataset")
     measured = await api.torch.run(lambda: measure(api, pair, dataset, force=request.force))
     return Comparison(
@@ -61,11 +62,12 @@ async def tune(api: Context, ref: str, loss: str | None) -> Resolution:
     model, version = await to_thread.run_sync(api.models.resolve, ref)
 
     def descend() -> Resolution:
+        bundle = api.models.load(model, version)
+        job = bundle.manifest.training_job("tune")
         from yoto_engine.jobs.tune import tune
 
-        bundle = api.models.load(model, version)
         with JobInputs(api.files) as inputs:
-            return tune(bundle, history(bundle.manifest.spec, inputs), loss)
+            return tune(bundle, history(job, inputs), loss)
 
     return await api.torch.run(descend)
 

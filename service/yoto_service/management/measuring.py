@@ -23,9 +23,7 @@ def measure(
 
     This imports torch and takes long, so run it through `api.torch`.
     """
-    from yoto_engine.jobs.evaluate import evaluate
-
-    jobs = [api.models.manifest(*version).spec for version in versions]
+    jobs = [api.models.manifest(*version).training_job("evaluate") for version in versions]
     with JobInputs(api.files) as inputs:
         histories = [history(job, inputs) for job in jobs]
         if not force and any(has_gaps(*pair, inputs) for pair in zip(histories, jobs, strict=True)):
@@ -33,5 +31,7 @@ def measure(
                 "the training data is not in the store, so its rows cannot be kept out of the measurement; "
                 f"upload it again, or set force if no row of {dataset.name} was in it"
             )
+        from yoto_engine.jobs.evaluate import evaluate
+
         table = Table(*inputs.table(dataset.id))
         return [evaluate(api.models.load(*version), table, by, histories) for version in versions]

@@ -1,16 +1,19 @@
 """Changes to a model, each checked against the very state that it is appended to."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
+from uuid import uuid4
 
 from anyio import from_thread
 
+from yoto_engine.inference.trial import read_pushed
 from yoto_service.management.context import Context
-from yoto_service.management.promotion import check_move, check_preset
-from yoto_spec.api.management import PresetRequest
+from yoto_service.management.promotion import check_move, check_preset, check_quality
+from yoto_spec.api.management import PresetRequest, Promotion
 from yoto_spec.errors import Unreadable
-from yoto_spec.model.state import Alias, Change, ModelState, Preset
+from yoto_spec.model.state import Alias, Change, ModelState, Preset, Version
+from yoto_spec.names import check_name
 from yoto_store.blob.models import Guard
 
 
@@ -22,11 +25,34 @@ class ModelEditor:
     name: str
     caller: str
 
-    async def set_alias(self, alias: str, version: int, expect: int | None, force: bool) -> Alias:
-        guard = self._guard(expect, None if force else check_move)
-        return await self.api.change(
+    async def push(self, file: Path) -> Version:
+        """Add a version from a file that `save` wrote. It is untrusted, and is tried before it is kept."""
+        models, name = self.api.models, check_name(self.name, "model")
+        staged = await self.api.reading.run(
+            lambda: models.stage(
+                name, read_pushed(file, self.api.settings.limits), f"push-{uuid4().hex[:16]}"
+            )
+        )
+
+        def publish() -> Version:
+            number = models.publish(staged, by=self.caller)
+            return models.version(name, number)
+
+        return await self.api.change(name, publish)
+
+    async def set_alias(self, alias: str, version: int, expect: int | None, force: bool) -> Promotion:
+        notes: list[str] = []
+
+        async def check(api: Context, state: ModelState, change: Change) -> None:
+            nonlocal notes
+            await check_move(api, state, change)
+            notes = await check_quality(api, state, change)
+
+        guard = self._guard(expect, None if force else check)
+        moved = await self.api.change(
             self.name, lambda: self.api.models.set_alias(self.name, alias, version, guard)
         )
+        return Promotion(**dict(moved), notes=notes)
 
     async def rollback_alias(self, alias: str, expect: int | None, force: bool) -> Alias:
         guard = self._guard(expect, None if force else check_move)
@@ -89,7 +115,11 @@ class ModelEditor:
     def _guard(
         self,
         expect: int | None,
-        check: Callable[[Context, ModelState, Change], Awaitable[None]] | None = None,
+        check: Callable[[Context, ModelState, Change], Coroutine[object, object, None]] | None = None,
     ) -> Guard:
         """The store calls a check from its thread, and these checks need the event loop."""
-        return Guard(self.caller, expect, partial(from_thread.run, check, self.api) if check else None)
+        if check is None:
+            return Guard(self.caller, expect)
+        return Guard(
+            self.caller, expect, lambda state, change: from_thread.run(check, self.api, state, change)
+        )

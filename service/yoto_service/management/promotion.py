@@ -5,7 +5,9 @@ from functools import partial
 
 from anyio import to_thread
 
+from yoto_engine.formats.ports import port_type
 from yoto_service.inference.routes import Route
+from yoto_service.management.comparison import Verdict, compare_versions, no_better_than_constant
 from yoto_service.management.context import Context
 from yoto_spec.errors import Conflict, InvalidInput, NotFound, Unreadable, quote
 from yoto_spec.model.fronts import Front
@@ -73,6 +75,26 @@ async def check_move(api: Context, state: ModelState, change: Change) -> None:
         )
 
 
+async def check_quality(api: Context, state: ModelState, change: Change) -> list[str]:
+    """Refuse to move an alias to a version that is clearly worse. Gives notes on what was compared."""
+    if change.name not in state.aliases:
+        return []
+    current, version = state.version(change.name), change.version
+    manifest = await to_thread.run_sync(api.models.manifest, state.name, version)
+    verdict = Verdict(list(no_better_than_constant(manifest.front)))
+    has_aims = any(preset.goal or manifest.task == "supervised" for preset in state.presets.values())
+    if not has_aims:
+        verdict.notes.append(f"Versions {current} and {version} were not compared: no preset has a goal.")
+    elif not verdict.objections:
+        verdict = await api.torch.run(lambda: compare_versions(api, state, current, version))
+    if verdict.objections:
+        raise Conflict(
+            f"version: moving {change.name} from {current} to {version} would give worse answers: "
+            f"{'. Also, '.join(verdict.objections[:10])}. Keep {current}, or move it anyway with force"
+        )
+    return verdict.notes
+
+
 def check_evaluation(state: ModelState, version: int, name: str, fronts: dict[str, Front]) -> None:
     """Refuse to replace an evaluation with one on which a preset that rests on it cannot be met."""
     if name not in state.versions[state.version(version)].evaluations:
@@ -111,9 +133,9 @@ def _outputs(manifest: Manifest, operations: list[str]) -> set[str]:
 
 
 def _inputs(manifest: Manifest, operations: list[str]) -> set[str]:
-    """Describe the inputs. Pictures are resized as they come, so only a tensor's shape matters."""
+    """Describe the inputs by their names and types."""
     return {
-        f"{quote(port.name)} ({list(port.shape) if port.type == 'tensor' else port.type})"
+        f"{quote(port.name)} ({port_type(port).describe()})"
         for operation in operations
         for port in manifest.operations[operation].inputs
     }

@@ -1,4 +1,4 @@
-"""What the calls that manage datasets and models send and get back."""
+"""The requests and replies of the calls that manage datasets and models."""
 
 import re
 from datetime import datetime
@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from yoto_spec.model.fronts import Front
 from yoto_spec.model.goals import Goal
+from yoto_spec.model.state import Alias
 from yoto_spec.names import Name
 from yoto_spec.schema import Record, Spec, Stored
 
@@ -40,8 +41,15 @@ class Sample(Record):
 
 class AliasRequest(Spec):
     version: VersionNumber
-    #: Move the alias even if that would break its callers.
+    #: Move the alias even if that would break its callers, or the version is clearly worse.
     force: bool = False
+
+
+class Promotion(Alias):
+    """An alias that has just been set."""
+
+    #: How the version was compared with the one that it replaced, or why it was not.
+    notes: list[str] = []
 
 
 class PresetRequest(Spec):

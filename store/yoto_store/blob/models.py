@@ -80,21 +80,25 @@ class ModelStore:
         name, selector = Ref.parse(ref)
         return name, self.state(name).version(selector)
 
+    def version(self, name: str, number: int) -> Version:
+        state = self.state(name)
+        return state.versions[state.version(number)]
+
     def folder(self, name: str, version: int) -> str:
         """A version's folder in the file store. Whatever is kept there is deleted with the version."""
-        return self._version(name, version).files.prefix
+        return self.version(name, version).files.prefix
 
     def manifest(self, name: str, version: int) -> Manifest:
-        return self._manifest(self._version(name, version))
+        return self._manifest(self.version(name, version))
 
     def load(self, name: str, version: int) -> Bundle:
-        found = self._version(name, version)
+        found = self.version(name, version)
         manifest = self._manifest(found)
         files = {file: self._files.get(f"{found.files.prefix}/{file}") or b"" for file in manifest.files}
         return Bundle(manifest, files).verified(f"model {name}@{version}")
 
     def evaluation(self, name: str, version: int, evaluation: str) -> dict[str, Front]:
-        keys = self._version(name, version).evaluations
+        keys = self.version(name, version).evaluations
         if evaluation not in keys:
             raise NotFound(
                 f"model {name}@{version} has no evaluation {quote(evaluation)}; {suggest(evaluation, keys)}"
@@ -261,10 +265,6 @@ class ModelStore:
     def _summary(self, name: str) -> ModelSummary | None:
         state = self._log.read(name)
         return state.summary() if state.versions else None
-
-    def _version(self, name: str, version: int) -> Version:
-        state = self.state(name)
-        return state.versions[state.version(version)]
 
     def _existing(self, state: ModelState) -> ModelState:
         if state.versions:
