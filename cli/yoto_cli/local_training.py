@@ -14,12 +14,13 @@ from yoto_engine.jobs.validate import datasets_of
 from yoto_engine.training.heap import keep_freed_memory
 from yoto_service.base.settings import ServiceSettings
 from yoto_service.management.intake import Intake
-from yoto_spec.datasets import ReadOptions, content_of
+from yoto_spec.datasets import Dataset, ReadOptions, content_of
 from yoto_spec.job.progress import Report
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.status import Job
 from yoto_spec.names import LIVE
 from yoto_store.blob.checkpoints import Checkpoints
+from yoto_store.blob.datasets import DatasetStore
 from yoto_store.blob.files import Files, LocalFiles
 from yoto_store.blob.models import ModelStore
 from yoto_store.jobs.store import new_job_id
@@ -45,10 +46,8 @@ def train_here(
     from yoto_workers.job_run import JobRun  # loads torch, which reads the environment
 
     keep_freed_memory()
-    # Checkpoints are named after the job's content, so the same command finds them again.
-    contents = {field: content_of(dataset) for field, dataset in datasets_of(spec).items()}
-    key = sha256(spec.with_fields(contents).model_dump_json().encode()).hexdigest()[:24]
     scratch = LocalFiles(settings.home / "train")
+    key = _checkpoint_key(spec, scratch, DatasetStore(files))
     with training_display() as show:
 
         def send(message: Message) -> None:
@@ -66,6 +65,31 @@ def train_here(
     scratch.delete_folder(f"checkpoints/{key}")
     live = models.state(spec.model).aliases.get(LIVE)
     return version, live.version if live else None
+
+
+def _checkpoint_key(spec: JobSpec, scratch: Files, datasets: DatasetStore) -> str:
+    """Name a job's checkpoints after its content, so that the same command finds them again."""
+    contents = {field: content_of(dataset) for field, dataset in datasets_of(spec).items()}
+    if interrupted := scratch.folders("checkpoints"):
+        # Release 0.1 hashed the ids that it had given to the same tables, and its default for `keep`.
+        old_ids = {content_of(each.id): each.id for each in _uploads(datasets) if each.format == 1}
+        old = spec.with_fields({field: old_ids.get(content, "") for field, content in contents.items()})
+        old_key = _hash(old.model_copy(update={"keep": spec.keep or "best"}))
+        if old_key in interrupted:
+            return old_key
+    return _hash(spec.with_fields(contents))
+
+
+def _uploads(datasets: DatasetStore) -> Iterator[Dataset]:
+    page = datasets.list()
+    yield from page.items
+    while page.next:
+        page = datasets.list(page.next)
+        yield from page.items
+
+
+def _hash(spec: JobSpec) -> str:
+    return sha256(spec.model_dump_json().encode()).hexdigest()[:24]
 
 
 @contextmanager
