@@ -51,6 +51,12 @@ def test_train_keeps_compiled_kernels_in_a_private_folder(run, job_file, monkeyp
     assert (os.environ["TORCHINDUCTOR_CACHE_DIR"], folder.stat().st_mode & 0o777) == (str(folder), 0o700)
 
 
+def test_a_model_that_fails_its_trial_is_not_published(run, job_file, monkeypatch):
+    monkeypatch.setenv("YOTO_MAX_TRIAL_BYTES", "1")
+    assert "cannot be served" in run("train", job_file(model="m", steps=5), status=1).stderr
+    run("models", "front", "m", status=3)
+
+
 def test_a_missing_file_is_named(run, job_file):
     job = job_file(model="m", dataset="data/gone.csv")
     assert "dataset: there is no file 'data/gone.csv'" in run("train", job, status=2).stderr

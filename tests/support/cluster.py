@@ -141,6 +141,6 @@ class Cluster:
 
 
 def family(worker):
-    """The worker, its fork server and the child that is training, as far as they exist."""
+    """The worker, its fork server, the child that is training and its trial, as far as they exist."""
     process = psutil.Process(worker.pid)
     return [process, *process.children(recursive=True)]

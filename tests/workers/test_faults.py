@@ -224,7 +224,7 @@ def test_sigterm_checkpoints_and_requeues(cluster, expected):
 def test_stopping_saves_a_checkpoint_between_the_regular_ones(cluster):
     job_id = cluster.submit(steps=10**8, checkpoint_every=10**8, validate_every=10**8)
     reached = wait_for(lambda: cluster.jobs.get(job_id).step)
-    child = family(*cluster.workers)[-1]
+    child = family(*cluster.workers)[2]
     assert cluster.jobs.cancel(job_id).status == "cancelled"
     wait_for(lambda: not is_alive(child))
     cluster.jobs.resume(job_id)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from yoto_engine.inference.trial import ServingTrial
 from yoto_engine.jobs.train import measure, train
 from yoto_engine.jobs.validate import open_tables
 from yoto_engine.jobs.warm_start.origins import Origin
@@ -45,7 +46,7 @@ class JobRun:
         self._stopping = False
 
     def run(self) -> AttemptResult:
-        """Train the job and stage its model, which the caller publishes. An error of the job's is raised."""
+        """Train the job, try its model and stage it, for the caller to publish. A failure is raised."""
         try:
             return self._train()
         except (Interrupted, Unavailable):
@@ -95,7 +96,9 @@ class JobRun:
                 front = measure(spec, data, held_out, self, limits, origin)
                 self._patiently(lambda: Audits(self._files, self._models, audited).keep(job.id, front))
                 return AttemptResult(measured=True)
-            bundle = train(spec, data, held_out, self, limits, origin)
+            with ServingTrial(limits) as trial:
+                bundle = train(spec, data, held_out, self, limits, origin)
+                trial.check(bundle)
         staged = self._patiently(lambda: self._models.stage(job.model, bundle, job.id, job.attempts))
         return AttemptResult(staged=staged)
 
