@@ -18,6 +18,8 @@ class StoreSettings(BaseSettings):
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = user_data_path("yoto")
     #: `s3://bucket/prefix`, set up by the `AWS_*` variables, or a folder; by default `store` under `home`.
     store_url: str | None = None
+    #: Where logged predictions and their outcomes go; by default `predictions` in the file store.
+    predictions_url: str | None = None
     #: By default, the private Redis that `yoto up` runs for `home`.
     redis_url: str | None = Field(default=None, repr=False)
     #: How long a worker may stay silent before its job is given to another.
