@@ -41,3 +41,21 @@ groups:
         for: 10m
         labels: {severity: ticket}
         annotations: {summary: "One call in a hundred to {{ $labels.model }} takes over 250 ms."}
+
+      - alert: YotoServingStale
+        expr: max by (ref) (yoto_stale_reference) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.ref }} is served from an earlier state: a version is damaged, or the store fails."
+
+      - alert: YotoInputDrift
+        expr: max by (model, version, input) (yoto_input_drift) > 0.25
+        labels: {severity: ticket}
+        annotations: {summary: "The input {{ $labels.input }} of {{ $labels.model }} is unlike its training data."}
+
+      - alert: YotoDecisionDrift
+        expr: max by (model, version, output) (abs(yoto_decision_drift)) > 0.05
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.model }} decides {{ $labels.output }} at another rate than on its held-out rows."

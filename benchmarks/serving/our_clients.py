@@ -25,8 +25,8 @@ from benchmarks.serving.servers import Running
 from benchmarks.serving.workloads import MODEL, ROWS, Workload
 from yoto.v1 import inference_pb2 as pb
 from yoto_client import AsyncInferenceClient, Request
-from yoto_client.grpc.replies import prediction
-from yoto_client.grpc.requests import predict_message
+from yoto_client.replies import prediction
+from yoto_client.requests import predict_message
 from yoto_engine.formats.images import encode_png
 
 Connected = AsyncIterator[tuple[Send, Read]]

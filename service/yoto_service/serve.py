@@ -1,13 +1,16 @@
-"""`yoto serve`: gRPC and the REST inference routes, on nothing but the file store."""
+"""`yoto serve`: gRPC and the REST inference routes, which need only the file store."""
 
 import multiprocessing
 import signal
 from multiprocessing.connection import wait
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from yoto_service.base.access import Access
-from yoto_service.base.listening import bind, run_servers, tls_files
+from yoto_service.base.listening import Server, bind, run_servers, tls_files
 from yoto_service.base.settings import ServiceSettings
-from yoto_service.grpc.server import grpc_server
+from yoto_service.base.siblings import Siblings
+from yoto_service.grpc.server import check_front, grpc_server
 from yoto_service.http.base import base_app
 from yoto_service.http.server import http_server
 from yoto_service.inference.service import InferenceService
@@ -18,26 +21,30 @@ from yoto_spec.errors import Unavailable
 def serve(settings: ServiceSettings) -> None:
     """Serve until SIGTERM or SIGINT, and then finish the calls in progress."""
     if settings.processes == 1:
-        _replica(settings)
+        _run_process(settings)
     else:
-        _replicas(settings)
+        _run_processes(settings)
 
 
-def _replica(settings: ServiceSettings) -> None:
+def _run_process(settings: ServiceSettings, siblings: Siblings | None = None) -> None:
     configure_logging()
-    core = InferenceService(settings)
-    shared = settings.processes > 1
-    servers = [grpc_server(settings, core, shared=shared)]
+    service = InferenceService(settings)
+    servers: list[Server] = []
+    if siblings:
+        service.metrics.siblings = siblings
+        servers.append(siblings.offering(service.metrics.families))
+    servers.append(grpc_server(settings, service, shared=bool(siblings)))
     if settings.serve_http:
-        servers.append(http_server(settings, base_app(settings, core), shared=shared))
+        servers.append(http_server(settings, base_app(settings, service), shared=bool(siblings)))
     run_servers(*servers)
 
 
-def _replicas(settings: ServiceSettings) -> None:
-    """Processes that share both ports. If one ends, all do, for a supervisor to start them again."""
-    # What would stop every process is reported once, from here.
+def _run_processes(settings: ServiceSettings) -> None:
+    """Run processes that share both ports. If one ends, all do, for a supervisor to start them again."""
+    # A setting that would stop every process is reported once, from here.
     Access(settings)
     tls_files(settings)
+    check_front(settings)
     with (
         bind(settings.host, settings.http_port, "http_port") as http,
         bind(settings.host, settings.grpc_port, "grpc_port") as grpc,
@@ -47,20 +54,26 @@ def _replicas(settings: ServiceSettings) -> None:
         )
 
     spawn = multiprocessing.get_context("spawn")
-    replicas = [spawn.Process(target=_replica, args=(settings,)) for _ in range(settings.processes)]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        for replica in replicas:
-            replica.start()
-        wait([replica.sentinel for replica in replicas])
-    except KeyboardInterrupt:
-        return
-    finally:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, signal.SIG_IGN)
-        running = multiprocessing.active_children()
-        for child in running:
-            child.terminate()
-        for child in running:
-            child.join()
+    with TemporaryDirectory(prefix="yoto-serve-") as folder:
+        arguments = settings, Siblings(Path(folder))
+        processes = [spawn.Process(target=_run_process, args=arguments) for _ in range(settings.processes)]
+        try:
+            for process in processes:
+                process.start()
+            wait([process.sentinel for process in processes])
+        except KeyboardInterrupt:
+            return
+        finally:
+            _stop_children()
     raise Unavailable("a serving process ended, so the others were stopped; the log above has the cause")
+
+
+def _stop_children() -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
+    running = multiprocessing.active_children()
+    for child in running:
+        child.terminate()
+    for child in running:
+        child.join()

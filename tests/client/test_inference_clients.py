@@ -15,7 +15,7 @@ from tests.support.bundles import SHOP_INPUTS, churn_bundle, demand_bundle, digi
 from tests.support.serving import FAIR, ROW, Hold, Server, assert_same, free_ports
 from tests.support.waiting import wait_for
 from yoto_client import AsyncInferenceClient, InferenceClient, Request
-from yoto_client.grpc.requests import predict_message
+from yoto_client.requests import predict_message
 from yoto_engine.formats.images import encode_png
 from yoto_engine.inference.predictor import Predictor
 from yoto_spec.errors import InvalidInput, NotFound, Unavailable
@@ -54,7 +54,9 @@ def test_the_public_names():
         "AsyncInferenceClient",
         "Client",
         "InferenceClient",
+        "InputWarning",
         "Prediction",
+        "Predictions",
         "Request",
     ]
     assert all(getattr(yoto_client, name).__name__ == name for name in yoto_client.__all__)

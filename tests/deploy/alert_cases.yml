@@ -83,3 +83,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, model: slow}
             exp_annotations: {summary: One call in a hundred to slow takes over 250 ms.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'yoto_stale_reference{ref="churn"}', values: 1 stale _ 1 1 1 1}
+      - {series: 'yoto_input_drift{model="churn", version="2", input="charges"}', values: 0 0.2 0 0 0 3 3}
+      - {series: 'yoto_decision_drift{model="churn", version="2", output="left"}', values: 0 0.04 0 0 0 -0.1 -0.1}
+    alert_rule_test:
+      - {alertname: YotoServingStale, eval_time: 4m}
+      - {alertname: YotoInputDrift, eval_time: 1m}
+      - {alertname: YotoDecisionDrift, eval_time: 1m}
+      - alertname: YotoServingStale
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: page, ref: churn}
+            exp_annotations:
+              summary: "churn is served from an earlier state: a version is damaged, or the store fails."
+      - alertname: YotoInputDrift
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: ticket, model: churn, version: "2", input: charges}
+            exp_annotations: {summary: "The input charges of churn is unlike its training data."}
+      - alertname: YotoDecisionDrift
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: ticket, model: churn, version: "2", output: left}
+            exp_annotations: {summary: "churn decides left at another rate than on its held-out rows."}

@@ -1,26 +1,30 @@
 """A server follows the store: new versions, aliases, presets, damage, outages and its memory budget."""
 
 import gc
+import shutil
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.support.bundles import churn_bundle, demand_bundle
-from tests.support.serving import ROW, Server, assert_same, models_at, publish
+from tests.support.serving import ROW, Server, assert_same, models_at, publish, replica
 from tests.support.waiting import wait_for
+from yoto_client import InferenceClient
 from yoto_engine.inference.predictor import Predictor
 from yoto_service.inference import catalog
 from yoto_service.inference.versions import footprint
 from yoto_spec.errors import InvalidInput, NotFound, Unavailable, Unreadable
 from yoto_spec.model.goals import Goal
 from yoto_spec.model.manifest import Bundle
+from yoto_store.blob.change_feed import ChangeFeed
 
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(catalog, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(catalog, "POLL_SECONDS", 0.02)
     with Server(tmp_path, {"m": demand_bundle()}) as server:
         assert server.client.predict("m", ROW).version == 1
         yield server
@@ -40,7 +44,7 @@ def error_of(call):
 
 
 def test_what_is_new_can_be_called_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(catalog, "_POLL_SECONDS", 3600)
+    monkeypatch.setattr(catalog, "POLL_SECONDS", 3600)
     with Server(tmp_path) as server:
         predict = server.client.predict
         with pytest.raises(NotFound):
@@ -54,7 +58,7 @@ def test_what_is_new_can_be_called_at_once(tmp_path, monkeypatch):
 
         server.models.set_alias("m", "live", 3)
         assert predict("m", ROW).version == 1
-        server.run(server.core.changed("m"))
+        server.run(server.service.changed("m"))
         assert predict("m", ROW).version == 3
 
 
@@ -96,7 +100,7 @@ def test_changes_under_load_fail_no_request_and_replies_tell_the_truth(server):
 
 
 def test_the_old_version_serves_until_the_new_one_is_loaded_and_is_then_freed(server, monkeypatch):
-    old = weakref.ref(server.run(server.core.load("m")))
+    old = weakref.ref(server.run(server.service.load("m")))
     loading, may_load, load = threading.Event(), threading.Event(), catalog.load_predictor
     monkeypatch.setattr(
         catalog, "load_predictor", lambda *args: loading.set() or (may_load.wait(60) and load(*args))
@@ -121,7 +125,7 @@ def test_omitted_terms_come_from_the_default_preset(server):
     assert server.client.predict("m", ROW, weights={"under": 2}).weights["under"] == 2
 
     server.models.set_preset("m", "default", weights={"under": 99})
-    server.run(server.core.changed("m"))
+    server.run(server.service.changed("m"))
     with pytest.raises(InvalidInput, match=r"preset default does not fit m@1: weights\.under is 99"):
         server.client.predict("m", ROW)
     assert server.client.predict("m", ROW, weights={"under": 2}).weights["under"] == 2
@@ -163,6 +167,72 @@ def test_a_damaged_version_is_never_served_or_ready(server, tmp_path, file):
     assert server.http.get("/v2/models/m/ready").status_code == 200
 
 
+def test_old_and_new_replicas_agree_on_a_damaged_version_until_it_is_repaired(tmp_path, monkeypatch):
+    monkeypatch.setattr(catalog, "_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(catalog, "POLL_SECONDS", 0.02)
+    with Server(tmp_path, {"m": demand_bundle()}) as old:
+        assert old.client.predict("m", ROW).version == 1
+        for _ in range(2):
+            publish(old.models, "m", demand_bundle())
+        path = tmp_path / "store" / old.models.state("m").versions[3].files.prefix / "predict.onnx"
+        sound = path.read_bytes()
+        path.write_bytes(sound[:-9])
+        old.models.set_alias("m", "live", 2)
+        old.models.set_alias("m", "live", 3)
+
+        wait_for(lambda: old.metric('yoto_stale_reference{ref="m"}'))
+        with replica(tmp_path) as new, InferenceClient(new.address) as client:
+            for ref in ("m", "m@latest"):
+                assert client.predict(ref, ROW).version == old.client.predict(ref, ROW).version == 2
+        path.write_bytes(sound)
+        wait_for(lambda: old.client.predict("m", ROW).version == 3)
+        wait_for(lambda: not old.metric("yoto_stale_reference"))
+
+
+def test_a_restored_store_is_followed_although_its_numbers_repeat(server, tmp_path):
+    store, backup = tmp_path / "store", tmp_path / "elsewhere" / "store"
+    shutil.copytree(store, backup)
+    server.models.set_alias("m", "live", publish(server.models, "m", demand_bundle()))
+    wait_for(lambda: server.client.predict("m", ROW).version == 2)
+
+    restored = models_at(backup.parent)
+    restored.set_alias("m", "live", publish(restored, "m", churn_bundle()))
+    store.rename(tmp_path / "lost")
+    backup.rename(store)
+    wait_for(lambda: "churn" in server.client.predict("m", ROW).outputs)
+    assert server.client.predict("m", ROW).version == 2
+
+
+def test_polling_and_its_complaints_do_not_grow_with_the_models(tmp_path, monkeypatch):
+    monkeypatch.setattr(catalog, "POLL_SECONDS", 0.02)
+    store, polls, reads = models_at(tmp_path), [], []
+    get, poll = store._files.get, ChangeFeed.poll
+    monkeypatch.setattr(store._files, "get", lambda key: reads.append(key) or get(key))
+    monkeypatch.setattr(ChangeFeed, "poll", lambda *given: polls.append(None) or poll(*given))
+
+    def wait_for_polls(count):
+        start = len(polls)
+        wait_for(lambda: len(polls) >= start + count)
+
+    def expired(*_):
+        raise Unavailable("the file store failed (ExpiredToken)")
+
+    names = [f"m{number}" for number in range(20)]
+    with Server(tmp_path, dict.fromkeys(names, demand_bundle()), store) as server:
+        for name in names:
+            server.client.predict(name, ROW)
+        wait_for_polls(3)
+        reads.clear()
+        polls.clear()
+        wait_for_polls(10)
+        assert len(reads) <= len(polls) + 1
+
+        with capture_logs() as logs:
+            monkeypatch.setattr(store._files, "get", expired)
+            wait_for_polls(10)
+        assert [each["cause"] for each in logs] == ["the file store failed (ExpiredToken)"]
+
+
 def test_a_version_that_the_runtime_refuses_is_not_ready(server):
     files = {**demand_bundle().files, "predict.onnx": b"not a graph"}
     manifest = demand_bundle().manifest.model_copy(update={"files": Bundle.checksums(files)})
@@ -183,7 +253,7 @@ def test_what_is_deleted_stops_being_served(server):
 
 @pytest.mark.parametrize("hangs", [False, True])
 def test_loaded_models_outlast_the_storage(tmp_path, monkeypatch, hangs):
-    monkeypatch.setattr(catalog, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(catalog, "POLL_SECONDS", 0.02)
     monkeypatch.setattr(catalog, "_PATIENCE_SECONDS", 0.05)
     store, asked, over = models_at(tmp_path), threading.Event(), threading.Event()
 

@@ -12,7 +12,7 @@ from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
 
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.tensors import Coded, add_tensor, read_tensor
-from yoto_service.base.json_limits import JsonLimitChecker
+from yoto_service.base.json_limits import JsonLimitChecker, check_json
 from yoto_service.oip import tensors
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput, TooLarge
@@ -116,9 +116,12 @@ def test_any_protocol_tensor_is_read_or_refused(datatype, shape, data, values):
 
 
 def feed(value, piece, **limits):
-    text, gauge = json.dumps(value).encode(), JsonLimitChecker(Limits(**limits))
+    text, checker = json.dumps(value).encode(), JsonLimitChecker(Limits(**limits))
+    if piece >= len(text):
+        check_json(text, Limits(**limits))
+        return
     for start in range(0, len(text), piece):
-        gauge.feed(text[start : start + piece], last=start + piece >= len(text))
+        checker.feed(text[start : start + piece])
 
 
 def members(value):

@@ -76,7 +76,7 @@ def test_metrics_show_what_is_asked_for_under_bounded_labels(tmp_path):
 
 
 def test_a_failure_is_logged_under_the_requests_id(served, monkeypatch):
-    monkeypatch.setattr(served.core, "describe", lambda _: 1 / 0)
+    monkeypatch.setattr(served.service, "describe", lambda _: 1 / 0)
     with capture_logs() as logs:
         reply = served.http.get("/v1/models/demand", headers={"x-request-id": "mine-1"})
     assert (reply.status_code, reply.headers["x-request-id"]) == (500, "mine-1")
@@ -114,7 +114,7 @@ class Thing(BaseModel):
     ],
 )
 def test_added_routes_get_the_same_errors_and_limits(served, query, content, kind, status, words):
-    app = base_app(served.settings, served.core)
+    app = base_app(served.settings, served.service)
 
     @app.put("/v1/things")
     def put(thing: Thing, limit: int = 1): ...

@@ -5,6 +5,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import numpy as np
 import pytest
 
 from tests.support.bundles import churn_bundle, demand_bundle
@@ -13,7 +14,7 @@ from tests.support.waiting import wait_for
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.inference_pb2_grpc import InferenceStub
 from yoto_client import Request
-from yoto_client.grpc.requests import predict_message
+from yoto_client.requests import predict_message
 from yoto_engine.inference.predictor import Predictor
 from yoto_service.grpc import streams
 from yoto_spec.errors import Overloaded, Unavailable, YotoError
@@ -91,7 +92,7 @@ def test_a_call_that_breaks_the_model_fails_alone(tmp_path, monkeypatch):
     run = Predictor.run
 
     def fragile(predictor, calls):
-        if any(call.weights["under"] == 7 for call in calls):
+        if any(7 in np.ravel(call.weights["under"]) for call in calls):
             raise RuntimeError("a secret")
         return run(predictor, calls)
 

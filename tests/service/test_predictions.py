@@ -13,7 +13,8 @@ from tests.support.bundles import SHOP_INPUTS, churn_bundle, demand_bundle, digi
 from tests.support.serving import FAIR, ROW, assert_same
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.inference_pb2_grpc import InferenceStub
-from yoto_client.grpc.requests import Request, predict_message
+from yoto_client import Request
+from yoto_client.requests import predict_message
 from yoto_engine.formats.images import encode_png
 from yoto_engine.inference.predictor import Predictor
 from yoto_spec import errors

@@ -50,14 +50,16 @@ def assert_same(outputs, expected):
 
 
 class Server:
-    """Both ports of one core. `models` writes to its store as another host would."""
+    """Both ports of one service. `models` writes to its store as another host would."""
 
     def __init__(self, home, bundles=None, store=None, **settings):
-        self.settings = ServiceSettings(home=home, http_port=0, grpc_port=0, drain_seconds=30, **settings)
-        self.models = models_at(home)
+        settings = {"http_port": 0, "grpc_port": 0, "drain_seconds": 30} | settings
+        self.settings = ServiceSettings(home=home, **settings)
+        self.files = Files.open(self.settings)
+        self.models = ModelStore(self.files)
         for name, bundle in (bundles or {}).items():
             publish(self.models, name, bundle)
-        self.core = InferenceService(self.settings, store)
+        self.service = InferenceService(self.settings, store)
 
     def run(self, coroutine):
         """gRPC's asyncio side wants one loop in a process, so asynchronous clients run on the server's."""
@@ -70,7 +72,7 @@ class Server:
 
     def waiting(self, ref):
         """How many calls are in the queue for a reference."""
-        return self.core._queues._waiting.get(ref, (0,))[0]
+        return self.service._queues._waiting.get(ref, (0,))[0]
 
     def stop(self):
         """Begin to drain, as SIGTERM does."""
@@ -98,8 +100,8 @@ class Server:
     async def _serve(self, started):
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         try:
-            app = base_app(self.settings, self.core)
-            servers = grpc_server(self.settings, self.core), http_server(self.settings, app)
+            app = base_app(self.settings, self.service)
+            servers = grpc_server(self.settings, self.service), http_server(self.settings, app)
             await serve_until(self._stop, servers, started.set_result)
         except Exception as error:
             started.set_exception(error)
@@ -133,20 +135,25 @@ def free_ports(count):
 
 
 @contextmanager
-def replica(home, **settings):
-    """`yoto serve` in a process of its own, with its `address` and `url`. Its log is in `home`."""
+def replica(home, prelude="", **settings):
+    """`yoto serve` in a process of its own, with its `address`, `url` and `ports`. Its log is in `home`.
+
+    `prelude` is Python code that the process runs first.
+    """
     grpc_port, http_port = free_ports(2)
     settings = {"home": home, "grpc_port": grpc_port, "http_port": http_port} | settings
+    http_port, grpc_port = settings["http_port"], settings["grpc_port"]
     variables = {f"YOTO_{name.upper()}": str(value) for name, value in settings.items()}
-    program = "from yoto_service.serve import ServiceSettings, serve; serve(ServiceSettings())"
+    program = f"{prelude}\nfrom yoto_service.serve import ServiceSettings, serve; serve(ServiceSettings())"
     with (home / "serve.log").open("w") as log:
         process = subprocess.Popen([sys.executable, "-c", program], env=os.environ | variables, stderr=log)
     process.address, process.url = f"127.0.0.1:{grpc_port}", f"http://127.0.0.1:{http_port}"
+    process.ports = http_port, grpc_port
 
     def is_up():
         assert process.poll() is None, (home / "serve.log").read_text()
         with suppress(ConnectionError):
-            for port in (grpc_port, http_port):
+            for port in process.ports if settings.get("serve_http", True) else [grpc_port]:
                 socket.create_connection(("127.0.0.1", port)).close()
             return True
         return False

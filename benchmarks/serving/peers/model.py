@@ -17,7 +17,7 @@ from PIL import Image
 
 from yoto_engine.formats.images import encode_png
 from yoto_engine.formats.onnx_sessions import WEIGHTS, Function, graph_file
-from yoto_engine.formats.ports import COLUMNS, UNSEEN, Array, decoder
+from yoto_engine.formats.ports import COLUMNS, UNSEEN, Array, port_type
 from yoto_engine.formats.tensor_files import PARAMETERS, unpack
 from yoto_spec.model.manifest import Bundle
 
@@ -51,7 +51,7 @@ class Network:
     def __init__(self, bundle: Bundle, runtime: str) -> None:
         operation, self.ports = next(iter(bundle.manifest.operations.items()))
         self._function = {"torch": on_torch, "onnx": on_onnx}[runtime](bundle, operation)
-        self._decoders = {port.name: decoder(port) for port in self.ports.outputs}
+        self._decoders = {port.name: port_type(port).decode for port in self.ports.outputs}
         space = bundle.manifest.space
         self._middle = np.array([space.middle[term] for term in space.terms], np.float32)
         (self._dial,) = (index for index, term in enumerate(space.terms) if term in space.ranges)

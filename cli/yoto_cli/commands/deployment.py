@@ -19,7 +19,7 @@ _MODES = {"manage": 0o600, "predict": 0o640}
 
 
 def tokens(folder: Annotated[Path, Argument(help="Where to keep them.")]) -> None:
-    """Make the files manage and predict unless they exist, and from them tokens, for YOTO_TOKEN_FILE."""
+    """Make a manage token and a predict token, unless they exist, and the file for YOTO_TOKEN_FILE."""
     folder.mkdir(parents=True, exist_ok=True)
     for scope, mode in _MODES.items():
         if not (folder / scope).exists():
@@ -35,8 +35,9 @@ def health(part: Annotated[Literal["api", "serve", "worker"], Argument(help="The
     if part == "worker":
         from yoto_store.jobs.store import JobStore
 
-        if all(worker.host != socket.gethostname() for worker in JobStore.open(settings).workers()):
-            raise Unavailable("no worker on this host is alive; see its log")
+        workers = JobStore.open(settings).workers()
+        if not any(worker.ready and worker.host == socket.gethostname() for worker in workers):
+            raise Unavailable("no worker on this host is ready; see its log")
         return
     url = httpx.URL(
         scheme="https" if settings.tls_cert else "http",
@@ -45,9 +46,14 @@ def health(part: Annotated[Literal["api", "serve", "worker"], Argument(help="The
     )
     try:
         # The certificate names the host as callers know it, and this check sends nothing secret.
-        httpx.get(url.join("/readyz"), verify=False, trust_env=False).raise_for_status()
+        reply = httpx.get(url.join("/readyz"), verify=False, trust_env=False)
     except httpx.HTTPError as error:
-        raise Unavailable(f"yoto {part} is not ready at {url}; see its log") from error
+        raise Unavailable(f"yoto {part} does not answer at {url}; see its log") from error
+    if not reply.is_success:
+        is_problem = reply.headers.get("content-type") == "application/problem+json"
+        raise Unavailable(
+            f"yoto {part} is not ready: {reply.json()['detail'] if is_problem else 'see its log'}"
+        )
 
 
 def _write(path: Path, text: str, mode: int) -> None:

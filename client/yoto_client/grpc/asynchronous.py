@@ -13,11 +13,13 @@ from yoto.v1 import inference_pb2 as pb
 from yoto.v1.inference_pb2_grpc import InferenceStub
 from yoto_client.grpc.connection import Connection, Tls
 from yoto_client.grpc.merging import Merger
-from yoto_client.grpc.replies import Prediction, record, swept
-from yoto_client.grpc.requests import GoalLike, Request, Weights, resolve_message, sweep_message
 from yoto_client.grpc.streams import Stream
 from yoto_client.inputs import Inputs
+from yoto_client.replies import record, swept
+from yoto_client.requests import resolve_message, sweep_message
+from yoto_client.results import Prediction, Predictions
 from yoto_spec.api.inference import ModelInfo, ResolveReply
+from yoto_spec.api.requests import GoalLike, Request, Weights
 from yoto_spec.errors import YotoError
 
 if TYPE_CHECKING:
@@ -92,7 +94,7 @@ class AsyncInferenceClient:
         steps: int | None = None,
         operation: str | None = None,
         timeout: float | None = None,
-    ) -> list[Prediction]:
+    ) -> Predictions:
         message = sweep_message(model, inputs, weights, term, steps, operation)
         return swept(await self._call(self._stub.Sweep, message, timeout))
 
@@ -117,7 +119,7 @@ class AsyncInferenceClient:
 
     @cached_property
     def _channel(self) -> grpc.aio.Channel:
-        """A channel belongs to the loop that opens it, and a client may be made before its loop runs."""
+        """The channel, opened on first use. It belongs to a loop, which may not run yet at construction."""
         channel: grpc.aio.Channel = self._connection.open(grpc.aio)
         return channel
 

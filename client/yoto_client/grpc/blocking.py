@@ -8,23 +8,18 @@ import grpc
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.inference_pb2_grpc import InferenceStub
 from yoto_client.grpc.connection import Connection, Tls
-from yoto_client.grpc.replies import Prediction, prediction, record, swept
-from yoto_client.grpc.requests import (
-    GoalLike,
-    Request,
-    Weights,
-    predict_message,
-    resolve_message,
-    sweep_message,
-)
 from yoto_client.grpc.streams import Stream
 from yoto_client.inputs import Inputs
+from yoto_client.replies import prediction, record, swept
+from yoto_client.requests import predict_message, resolve_message, sweep_message
+from yoto_client.results import Prediction, Predictions
 from yoto_spec.api.inference import ModelInfo, ResolveReply
+from yoto_spec.api.requests import GoalLike, Request, Weights
 from yoto_spec.errors import YotoError
 
 
 class InferenceClient:
-    """Safe to share between threads. Every failure is raised as one of `yoto_spec.errors`.
+    """A gRPC client for predictions, which threads may share. It raises the errors of `yoto_spec.errors`.
 
     `token` is `YOTO_TOKEN` unless given. `tls` is True, or the PEM file of the authority to trust.
     `timeout` is in seconds, and None waits for ever.
@@ -89,7 +84,7 @@ class InferenceClient:
         steps: int | None = None,
         operation: str | None = None,
         timeout: float | None = None,
-    ) -> list[Prediction]:
+    ) -> Predictions:
         """The same inputs at each λ in `weights`, or at `steps` even steps along the range of one `term`."""
         message = sweep_message(model, inputs, weights, term, steps, operation)
         return swept(self._call(self._stub.Sweep, message, timeout))

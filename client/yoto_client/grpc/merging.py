@@ -1,21 +1,19 @@
-"""Concurrent calls as the rows of one request.
-
-grpcio spends far longer on a call than a small model spends on a row, and each row may have its own λ.
-"""
+"""Sending concurrent calls as the rows of one message, since grpcio spends long on each call."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from dataclasses import dataclass, field
 from operator import itemgetter, length_hint
 from typing import Any
 
 import numpy as np
 
 from yoto.v1 import inference_pb2 as pb
-from yoto_client.grpc.replies import Prediction, prediction
-from yoto_client.grpc.requests import Request, Weights, goal_json, predict_message
 from yoto_client.inputs import FEW_ROWS, columns_of
+from yoto_client.replies import prediction
+from yoto_client.requests import predict_message
+from yoto_client.results import Prediction
+from yoto_spec.api.requests import Request, counts_by_request, merge, merge_key, weights_of_rows
 from yoto_spec.config.limits import MIB
 from yoto_spec.errors import InvalidInput, YotoError
 
@@ -32,13 +30,14 @@ _FIRST = itemgetter(0)
 @dataclass(slots=True)
 class _Call:
     request: Request
-    columns: dict[str, Any]
     rows: int
     future: asyncio.Future[Prediction]
 
 
 @dataclass(slots=True)
 class _Group:
+    """Calls of one form that go in one message."""
+
     deadline: float | None
     calls: list[_Call] = field(default_factory=list)
     rows: int = 0
@@ -47,6 +46,8 @@ class _Group:
 
 
 class Merger:
+    """Gathers the calls that have the same `merge_key` and timeout, which together are their form."""
+
     def __init__(self, send: Send) -> None:
         self._send = send
         self._gathering: dict[Hashable, _Group] = {}
@@ -54,17 +55,17 @@ class Merger:
 
     async def predict(self, request: Request, seconds: float | None) -> Prediction:
         request.inputs = columns = columns_of(request.inputs)
-        if not isinstance(columns, dict) or not (rows := _mergeable_rows(columns, request.weights or {})):
+        key, rows = merge_key(request)
+        if key is None or rows > FEW_ROWS or not isinstance(columns, dict):
             return prediction(await self._send(predict_message(request), seconds))
-        goal = request.goal if request.goal is None else goal_json(request.goal)
-        terms = tuple(request.weights or ())
-        form = request.model, request.operation, tuple(columns), terms, goal, request.preset, seconds
+        form = key, seconds
 
         loop = asyncio.get_running_loop()
         if (group := self._gathering.get(form)) is None:
             group = self._gathering[form] = _Group(None if seconds is None else loop.time() + seconds)
             loop.call_soon(self._send_if_room, form)
-        group.calls.append(call := _Call(request, columns, rows, loop.create_future()))
+        call = _Call(request, rows, loop.create_future())
+        group.calls.append(call)
         group.rows += rows
         group.size += rows * _row_bytes(columns)
         if group.rows >= _MOST_ROWS or group.size >= _MOST_BYTES:
@@ -86,8 +87,9 @@ class Merger:
         self._unanswered.setdefault(form, set()).add(group.task)
 
         def answered(task: asyncio.Task[None]) -> None:
-            for call in group.calls if task.cancelled() else ():
-                call.future.cancel()
+            if task.cancelled():
+                for call in group.calls:
+                    call.future.cancel()
             self._unanswered[form].remove(task)
             if not self._unanswered[form]:
                 del self._unanswered[form]
@@ -96,7 +98,8 @@ class Merger:
         group.task.add_done_callback(answered)
 
     async def _answer(self, calls: list[_Call], deadline: float | None) -> None:
-        if not (calls := [call for call in calls if not call.future.done()]):
+        calls = [call for call in calls if not call.future.done()]
+        if not calls:
             return
         seconds = None if deadline is None else deadline - asyncio.get_running_loop().time()
         try:
@@ -105,9 +108,10 @@ class Merger:
             else:
                 results = _split(await self._send(_merged(calls), seconds), calls)
         except Exception as error:
-            befalls_all = isinstance(error, YotoError) and not isinstance(error, InvalidInput)
-            if not befalls_all and (half := len(calls) // 2):
-                # Halving finds the calls at fault, whose errors then speak of their own rows.
+            is_common_to_all = isinstance(error, YotoError) and not isinstance(error, InvalidInput)
+            if len(calls) > 1 and not is_common_to_all:
+                # Halving finds the calls at fault, whose errors then name their own rows.
+                half = len(calls) // 2
                 await asyncio.gather(
                     self._answer(calls[:half], deadline), self._answer(calls[half:], deadline)
                 )
@@ -121,16 +125,6 @@ class Merger:
                 call.future.set_result(result)
 
 
-def _mergeable_rows(columns: dict[str, Any], weights: Weights) -> int:
-    """The number of rows, if the call has just a few, and one number for each weight; otherwise 0."""
-    if not columns or not {list, np.ndarray}.issuperset(map(type, columns.values())):
-        return 0
-    if not isinstance(weights, dict) or not {int, float, np.float64}.issuperset(map(type, weights.values())):
-        return 0
-    rows, *others = set(map(len, columns.values()))
-    return 0 if others or rows > FEW_ROWS else rows
-
-
 def _row_bytes(columns: dict[str, Any]) -> int:
     """About how much the first row holds in text, files and arrays."""
     firsts = list(map(_FIRST, columns.values()))
@@ -140,39 +134,28 @@ def _row_bytes(columns: dict[str, Any]) -> int:
 
 
 def _merged(calls: list[_Call]) -> pb.PredictRequest:
-    columns = zip(*(call.columns.values() for call in calls), strict=True)
-    inputs = {
-        name: list(chain.from_iterable(parts)) for name, parts in zip(calls[0].columns, columns, strict=True)
-    }
-    by_row = [call.request.weights or {} for call in calls for _ in range(call.rows)]
-    weights = {term: [each[term] for each in by_row] for term in by_row[0]}
-    message = predict_message(replace(calls[0].request, inputs=inputs, weights=weights))
+    message = predict_message(merge([call.request for call in calls], [call.rows for call in calls]))
     message.locate_gaps = True
     return message
 
 
 def _split(reply: pb.PredictResponse, calls: list[_Call]) -> list[Prediction]:
-    whole = prediction(reply)
-    results: list[Prediction] = []
-    by_row: list[Prediction] = []
-    for call in calls:
-        start = len(by_row)
-        weights = {term: _own(used, start, call.rows) for term, used in whole.weights.items()}
-        outputs = {name: values[start : start + call.rows] for name, values in whole.outputs.items()}
-        results.append(Prediction(whole.model, whole.version, weights, outputs, {}, {}))
-        by_row += results[-1:] * call.rows
-    for gaps in reply.gaps:
-        found = [by_row[row].blanks for row in gaps.blank_rows] + [
-            by_row[row].unseen for row in gaps.unseen_rows
-        ]
-        for counts in found:
-            counts[gaps.name] = counts.get(gaps.name, 0) + 1
+    """Give each call its rows of a merged reply."""
+    # Notes are about large requests, and none of these calls is one.
+    whole = prediction(reply, warn=False)
+    positions = {
+        "blanks": {gaps.name: gaps.blank_rows for gaps in reply.gaps},
+        "unseen": {gaps.name: gaps.unseen_rows for gaps in reply.gaps},
+        "outside": {gaps.name: gaps.outside_rows for gaps in reply.gaps},
+    }
+    results = []
+    start = 0
+    for call, counts in zip(calls, counts_by_request(positions, [call.rows for call in calls]), strict=True):
+        rows = slice(start, start + call.rows)
+        outputs = {name: values[rows] for name, values in whole.outputs.items()}
+        weights = weights_of_rows(whole.weights, rows)
+        results.append(
+            Prediction(whole.model, whole.version, weights, outputs, **counts, classes=whole.classes)
+        )
+        start += call.rows
     return results
-
-
-def _own(used: float | list[float], start: int, rows: int) -> float | list[float]:
-    """One call's share of a term's weights. A codec may settle on another for each of its rows."""
-    if not isinstance(used, list):
-        return used
-    own = used[start : start + rows]
-    return own[0] if own.count(own[0]) == rows else own

@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 
 from yoto.v1 import inference_pb2 as pb
-from yoto_client.grpc.replies import Prediction, prediction
-from yoto_client.grpc.requests import Request, predict_message
-from yoto_spec.api.problems import error_named
+from yoto_client.grpc.connection import error_of
+from yoto_client.replies import prediction
+from yoto_client.requests import predict_message
+from yoto_client.results import Prediction
+from yoto_spec.api.requests import Request
 from yoto_spec.errors import InvalidInput, YotoError
 
 #: Requests share a message up to this size. A larger one goes alone.
@@ -28,7 +30,7 @@ class Stream:
         return pb.PredictStreamRequest(requests=[self._numbered(request)])
 
     def messages(self, requests: Iterable[Request]) -> Iterator[pb.PredictStreamRequest]:
-        """A collection's requests share messages. An iterator's do not, as its next may wait for a reply."""
+        """Messages for requests. Those of an iterator go one by one, since its next may wait for a reply."""
         if not isinstance(requests, Collection):
             yield from map(self.message, requests)
             return
@@ -48,8 +50,7 @@ class Stream:
             if reply.HasField("response"):
                 self._early[reply.id] = prediction(reply.response)
             else:
-                refusal = error_named(reply.error.kind)(reply.error.message)
-                self._early[reply.id] = self._unsendable.pop(reply.id, refusal)
+                self._early[reply.id] = self._unsendable.pop(reply.id, error_of(reply.error))
         while self._due in self._early:
             self._due += 1
             yield self._early.pop(self._due - 1)

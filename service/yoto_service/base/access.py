@@ -57,6 +57,10 @@ class Access:
                 return token.caller
         raise Forbidden("the token may only predict; use one with the manage scope")
 
+    def digests(self) -> list[bytes]:
+        """The SHA-256 of each token."""
+        return [token.digest for token in self._tokens]
+
     def check_user(self, client: Address, server: Address) -> None:
         """Refuse a connection of another user. Root is let in, since it can act as anyone."""
         if can_identify_peers() and peer_uid(client, server) not in (os.geteuid(), 0):

@@ -11,7 +11,7 @@ log = structlog.get_logger()
 
 #: A caller's own `x-request-id` is kept if it looks like this.
 REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
-# An id is no secret, so it needs no call to the operating system.
+# An id is not secret, so it can do without a system call for randomness.
 _RANDOM = Random()
 
 
@@ -20,7 +20,7 @@ def new_request_id() -> str:
 
 
 def unexpected(error: BaseException, request_id: str | None = None) -> YotoError:
-    """Log the traceback, and keep it from the caller, who gets the id to find it by."""
+    """Log an error's traceback, and give the error for the caller, which has only the request id."""
     request_id = request_id or new_request_id()
     log.error("unexpected error", request_id=request_id, exc_info=error)
     return YotoError(f"the server failed on this call; its log has the cause under request id {request_id}")

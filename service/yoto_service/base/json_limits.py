@@ -1,22 +1,48 @@
-"""Measuring JSON as it arrives. Parsing can take twenty times its size, so refusals come first."""
+"""Checking JSON against the limits before it is parsed, which can take twenty times its size in memory."""
 
 import numpy as np
 
-from yoto_engine.formats.ports import Array
+from yoto.v1.tensors import Array
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import TooLarge
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
 _NOT_NESTING = _NOT_STRUCTURE + b","
 _ALL_SQUARE = bytes.maketrans(b"{}", b"[]")
-_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+#: How each byte changes the depth.
+_STEPS = np.zeros(256, np.int8)
+_STEPS[list(b"[{")] = 1
+_STEPS[list(b"]}")] = -1
 _BYTES_AT_ONCE = 2**18
 # A row may be an object that holds some tensors.
 _CONTAINERS_PER_ROW = 10
 
 
+def check_json(text: bytes, limits: Limits, row_depth: int = 3) -> None:
+    """Raise `TooLarge` if a whole JSON text is past a limit."""
+    if not _is_plainly_within(text, limits):
+        JsonLimitChecker(limits, row_depth).feed(text)
+
+
+def _is_plainly_within(text: bytes, limits: Limits) -> bool:
+    """A quick test for a short text, which can only be too deep.
+
+    Its two innermost levels hold nearly all its brackets. Without them, the rest bound its depth.
+    """
+    if len(text) > limits.max_rows and len(text) > limits.max_columns:
+        return False
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = text.translate(_ALL_SQUARE, _NOT_NESTING)
+    outer = marks.replace(b'""', b"").replace(b"[]", b"").replace(b"[]", b"")
+    return outer.count(b"[") + 2 <= limits.max_nesting
+
+
 class JsonLimitChecker:
-    """Down to `row_depth`, a list or object holds rows or columns: 3 in `{"inputs": {"price": [...]}}`."""
+    """Checks JSON that arrives in parts.
+
+    Down to `row_depth`, a list or object holds rows or columns: 3 in `{"inputs": {"price": [...]}}`.
+    """
 
     def __init__(self, limits: Limits, row_depth: int = 3) -> None:
         self._limits = limits
@@ -26,24 +52,16 @@ class JsonLimitChecker:
         #: For each depth, the commas in the list or object that was opened last.
         self._widths = dict.fromkeys(range(1, row_depth + 1), 0)
 
-    def feed(self, text: bytes, *, last: bool = True) -> None:
-        """Raises `TooLarge` at the first part of the text that shows it to be."""
-        if last and not self._containers and self._is_plainly_small(text):
-            return
+    def feed(self, text: bytes) -> None:
+        """Check the next part. Raises `TooLarge` as soon as the text is past a limit."""
         for start in range(0, len(text), _BYTES_AT_ONCE):
             self._measure(self._marks(text[start : start + _BYTES_AT_ONCE]))
 
-    def _is_plainly_small(self, text: bytes) -> bool:
-        """A short text can only be too deep, and its two innermost levels hold nearly all its brackets."""
-        if len(text) > self._widest:
-            return False
-        marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_ALL_SQUARE, _NOT_NESTING)
-        outer = marks.replace(b'""', b"").replace(b"[]", b"").replace(b"[]", b"")
-        return outer.count(b"[") + 2 <= self._limits.max_nesting
-
     def _marks(self, text: bytes) -> Array:
         """The brackets and commas outside strings."""
-        text = text[self._escaped :].replace(b"\\\\", b"")
+        if self._escaped:  # the last part ended in a backslash
+            text = text[1:]
+        text = text.replace(b"\\\\", b"")
         self._escaped = text.endswith(b"\\")
         marks = np.frombuffer(text.replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
         quotes = marks == ord('"')

@@ -2,12 +2,13 @@
 
 import asyncio
 import gc
+import resource
 import signal
 import socket
 import ssl
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from multiprocessing import parent_process
 
 import uvicorn
@@ -18,16 +19,36 @@ from yoto_spec.errors import InvalidInput, Unavailable
 #: Serves while it is entered, gives its port, and drains on the way out.
 Server = AbstractAsyncContextManager[int]
 
+#: How long a new connection may take over its TLS handshake, and over its first request's headers.
+GREETING_SECONDS = 5
+_OPEN_FILES = 16_384
+
 
 def run_servers(*servers: Server) -> None:
-    """Be this process's one job, until SIGTERM or SIGINT."""
-    # The collector need not walk through every imported module again, nor run for each few calls in progress.
+    """Run servers until SIGTERM or SIGINT, with the whole process tuned for them."""
+    _raise_open_file_limit()
+    # The garbage collector need not visit the imported modules again, nor run every few calls.
     gc.freeze()
     gc.set_threshold(20_000)
-    # The loop lets go of the GIL dozens of times in a call, and waits this long for it if a thread is busy.
+    # The loop releases the GIL dozens of times in a call, and waits this long for it if a thread is busy.
     sys.setswitchinterval(0.0001)
     with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
         runner.run(_until_stopped(servers))
+
+
+def _raise_open_file_limit() -> None:
+    """The usual soft limit, 1,024, is low for a server. A process may raise it as far as the hard limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def most_connections() -> int:
+    """How many connections one port may hold, so that the other port and the store keep some descriptors."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return min(soft if soft != resource.RLIM_INFINITY else _OPEN_FILES, _OPEN_FILES) * 2 // 5
 
 
 async def _until_stopped(servers: tuple[Server, ...]) -> None:

@@ -1,7 +1,7 @@
 """Prometheus metrics.
 
-A version's figures live and die with the loaded version, which bounds the labels. They are plain counts
-that only the event loop changes, and take Prometheus's form when they are scraped.
+A version's figures are kept with the loaded version and end with it, which bounds the labels. They are plain
+counts that only the event loop changes, and take Prometheus's form when they are scraped.
 """
 
 import asyncio
@@ -10,17 +10,26 @@ from bisect import bisect_left
 from collections import Counter as Counts
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from yoto_service.base.siblings import Siblings
 from yoto_spec.job.weights import Resolved, WeightSpace
 
 ERRORS = Counter("yoto_errors", "Refused and failed calls.", ["interface", "error"], registry=None)
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024)
+
+
+class DriftScores(NamedTuple):
+    """By the name of an input, and of an output that is a decision."""
+
+    inputs: dict[str, float]
+    decisions: dict[str, float]
 
 
 class Histogram:
@@ -41,9 +50,17 @@ class Histogram:
 class Usage:
     """How one loaded version is being called."""
 
-    def __init__(self, model: str, version: int, space: WeightSpace, memory: int) -> None:
+    def __init__(
+        self,
+        model: str,
+        version: int,
+        space: WeightSpace,
+        memory: int,
+        drift: Callable[[], DriftScores] | None,
+    ) -> None:
         self.labels = [model, str(version)]
         self.memory = memory
+        self.drift = drift
         self.seconds = Histogram(_SECONDS)
         self.batch_rows = Histogram(_ROWS)
         self.weights = {
@@ -54,6 +71,7 @@ class Usage:
         self.choices: Counts[str] = Counts()
 
     def record(self, choice: str, weights: Resolved, seconds: float) -> None:
+        """Count an answered call."""
         self.seconds.observe(seconds)
         self.choices[choice] += 1
         for name, histogram in self.weights.items():
@@ -62,32 +80,40 @@ class Usage:
                 histogram.observe(each)
 
 
-class Metrics(Collector):
-    def __init__(self, usages: Callable[[], Iterable[Usage]], processes: int) -> None:
+class Metrics:
+    """What `/metrics` shows: this process's figures, and those of the processes that share its ports."""
+
+    def __init__(
+        self, usages: Callable[[], Iterable[Usage]], stale_references: Callable[[], Iterable[str]]
+    ) -> None:
         self._usages = usages
-        # Processes that share a port answer scrapes in turn, so each keeps series of its own.
-        self._process = {"process": str(os.getpid())} if processes > 1 else {}
-        self._others = CollectorRegistry()
-        self._others.register(ERRORS)
-        ProcessCollector(registry=self._others)
-        self._added: list[Collector] = []
+        self._stale_references = stale_references
+        self._registry = CollectorRegistry()
+        self._registry.register(ERRORS)
+        ProcessCollector(registry=self._registry)
+        self.siblings: Siblings | None = None
 
     def add(self, collector: Collector) -> None:
-        """It is asked in a thread, so it may wait for another server."""
-        self._added.append(collector)
+        """Add more metrics. The collector is asked in a thread, so it may wait for another server."""
+        self._registry.register(collector)
 
     async def text(self) -> bytes:
-        """It is written in a thread, since a few hundred versions would hold up every call on the loop."""
-        return await asyncio.to_thread(lambda: b"".join(map(generate_latest, [self, *self._added])))
+        """The page for a scrape. A thread writes it, since hundreds of versions would hold up the loop."""
+        families = await asyncio.to_thread(self.families)
+        if self.siblings:
+            families = await self.siblings.with_theirs(families)
+        return await asyncio.to_thread(generate_latest, _Collected(families))
 
-    def collect(self) -> Iterator[Metric]:
-        for family in (*self._families(), *self._others.collect()):
-            family.samples = [
-                sample._replace(labels=sample.labels | self._process) for sample in family.samples
-            ]
-            yield family
+    def families(self) -> list[Metric]:
+        """This process's metrics. Among siblings, each keeps series of its own, under the label `process`."""
+        families = [*self._version_families(), *self._drift_families(), *self._registry.collect()]
+        if self.siblings:
+            process = {"process": str(os.getpid())}
+            for family in families:
+                family.samples = [each._replace(labels=each.labels | process) for each in family.samples]
+        return families
 
-    def _families(self) -> Iterable[Metric]:
+    def _version_families(self) -> Iterable[Metric]:
         version = ["model", "version"]
         seconds = HistogramMetricFamily(
             "yoto_request_seconds", "Time from arrival to outputs.", labels=version
@@ -100,6 +126,9 @@ class Metrics(Collector):
         memory = GaugeMetricFamily(
             "yoto_loaded_bytes", "Estimated memory of a loaded version.", labels=version
         )
+        stale = GaugeMetricFamily(
+            "yoto_stale_reference", "1 while a reference is not served as the store has it.", labels=["ref"]
+        )
         for usage in self._usages():
             usage.seconds.add_to(seconds, usage.labels)
             usage.batch_rows.add_to(rows, usage.labels)
@@ -108,4 +137,32 @@ class Metrics(Collector):
                 histogram.add_to(weights, [*usage.labels, term])
             for choice, count in usage.choices.copy().items():
                 calls.add_metric([*usage.labels, choice], count)
-        return seconds, rows, weights, calls, memory
+        for ref in self._stale_references():
+            stale.add_metric([ref], 1)
+        return seconds, rows, weights, calls, memory, stale
+
+    def _drift_families(self) -> Iterable[Metric]:
+        inputs = GaugeMetricFamily(
+            "yoto_input_drift",
+            "Population stability index of an input's recent values against training, beyond chance.",
+            labels=["model", "version", "input"],
+        )
+        decisions = GaugeMetricFamily(
+            "yoto_decision_drift",
+            "Recent share of positive decisions less the share on held-out rows, beyond chance.",
+            labels=["model", "version", "output"],
+        )
+        for usage in self._usages():
+            if usage.drift:
+                for family, scores in zip((inputs, decisions), usage.drift(), strict=True):
+                    for name, score in scores.items():
+                        family.add_metric([*usage.labels, name], score)
+        return inputs, decisions
+
+
+class _Collected(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterator[Metric]:
+        return iter(self._families)

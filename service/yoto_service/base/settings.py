@@ -19,12 +19,16 @@ class ServiceSettings(StoreSettings):
     host: str = "127.0.0.1"
     http_port: PortNumber = 8000
     grpc_port: PortNumber = 50051
+    #: `native` answers several times as many calls, but needs tokens and bounds its callers less.
+    grpc_front: Literal["grpcio", "native"] = "grpcio"
     #: Whether `yoto serve` opens its HTTP port. Under `yoto up` it does not, as the API has the same routes.
     serve_http: bool = True
     #: How many processes of `yoto serve` share the two ports.
     processes: Count = 1
     #: How long calls in progress may take to finish after SIGTERM.
     drain_seconds: Count = 8
+    #: After this long a caller is asked to connect again, which spreads callers over new replicas.
+    connection_seconds: Count = 60
 
     manage_tokens: Annotated[list[SecretStr], NoDecode, _commas] = []
     predict_tokens: Annotated[list[SecretStr], NoDecode, _commas] = []

@@ -1,89 +1,93 @@
-"""What every gRPC call goes through: the token, parsing, and the mapping of errors."""
+"""What every gRPC call goes through: the check of its caller, parsing, and the reporting of errors.
+
+Unary methods are registered as if their requests were streams. The wire form is the same, but grpcio then
+calls the handler before it receives the message, so a caller who is refused cannot make it buffer one.
+"""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn, TypeVar
+from functools import lru_cache
+from ipaddress import ip_address
+from typing import Any, NoReturn, TypeAlias, TypeVar
+from urllib.parse import unquote
 
 import grpc
-import structlog
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 from yoto_service.base.access import Access
-from yoto_service.base.faults import REQUEST_ID, unexpected
-from yoto_service.base.metrics import ERRORS
-from yoto_spec import errors
-from yoto_spec.api.problems import ERROR_TRAILER
-from yoto_spec.errors import InvalidInput, YotoError
+from yoto_service.base.peers import Address
+from yoto_service.grpc.errors import STATUS_CODES, report, trailers
+from yoto_service.inference.messages import parse_message
+from yoto_spec.errors import InvalidInput
 
 M = TypeVar("M", bound=Message)
 Context = grpc.aio.ServicerContext[Any, Any]
-log = structlog.get_logger()
-
-_CODES: dict[type, grpc.StatusCode] = {
-    errors.InvalidInput: grpc.StatusCode.INVALID_ARGUMENT,
-    errors.NotFound: grpc.StatusCode.NOT_FOUND,
-    errors.Conflict: grpc.StatusCode.FAILED_PRECONDITION,
-    errors.Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
-    errors.Forbidden: grpc.StatusCode.PERMISSION_DENIED,
-    errors.Overloaded: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    errors.Unavailable: grpc.StatusCode.UNAVAILABLE,
-    errors.Unreadable: grpc.StatusCode.DATA_LOSS,
-    YotoError: grpc.StatusCode.INTERNAL,
-}
-# A message travels percent-encoded in a trailer, and clients refuse trailers past 8 KiB.
-_LONGEST_MESSAGE = 2000
+Handler: TypeAlias = "grpc.RpcMethodHandler[bytes, bytes]"
+#: Raises an error unless the caller may predict.
+Guard = Callable[[Context], None]
 
 
-def unary(
-    access: Access | None, request: type[M], answer: Callable[[M, int], Awaitable[Message]]
-) -> "grpc.RpcMethodHandler[bytes, bytes]":
-    """A method that is given its request and that request's size. Without `access` it is open to all."""
-    guard = access if access and access.needs_token else None
+def guard_of(access: Access, host: str, port: int) -> Guard:
+    """The check for a server on this address: of the call's token or, without tokens, of its user."""
 
-    async def handle(data: bytes, context: Context) -> bytes:
+    def check_token(context: Context) -> None:
+        access.check_token(metadata(context, "authorization"), "predict")
+
+    # Each call is checked, since grpcio does not say when a client's port has passed to a new connection.
+    def check_user(context: Context) -> None:
+        access.check_user(*_connection(context.peer(), host, port))
+
+    return check_token if access.needs_token else check_user
+
+
+@lru_cache(1024)
+def _connection(peer: str, host: str, port: int) -> tuple[Address, Address]:
+    """Both ends of a loopback connection, whose peer is like `ipv4:127.0.0.1:80` or `ipv6:%5B::1%5D:80`."""
+    client_host, _, client_port = unquote(peer).partition(":")[2].rpartition(":")
+    client = ip_address(client_host.strip("[]"))
+    if host == "localhost":
+        host = "127.0.0.1" if client.version == 4 else "::1"
+    return (str(client), int(client_port)), (host, port)
+
+
+def unary(guard: Guard, kind: type[M], answer: Callable[[M, int], Awaitable[Message]]) -> Handler:
+    """A unary method. `answer` is given the request, and its size."""
+
+    async def handle(_requests: object, context: Context) -> bytes:
         try:
-            if guard:
-                check_token(guard, context)
-            return (await answer(parse(request, data), len(data))).SerializeToString()
+            guard(context)
+            data = await read_request(context)
+            return (await answer(parse_message(kind, data), len(data))).SerializeToString()
         except Exception as error:
             await abort(context, error)
 
-    return grpc.unary_unary_rpc_method_handler(handle)
+    return grpc.stream_unary_rpc_method_handler(handle)
 
 
-def check_token(access: Access, context: Context) -> None:
-    if access.needs_token:
-        access.check_token(_metadata(context, "authorization"), "predict")
+def open_unary(answer: Callable[[Context], Awaitable[Message]]) -> Handler:
+    """A unary method that anyone may call. Its request is not read, as it could be of any size."""
+
+    async def handle(_requests: object, context: Context) -> bytes:
+        try:
+            return (await answer(context)).SerializeToString()
+        except Exception as error:
+            await abort(context, error)
+
+    return grpc.stream_unary_rpc_method_handler(handle)
 
 
-def parse(kind: type[M], data: bytes) -> M:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise InvalidInput(
-            f"the request is not a valid {kind.DESCRIPTOR.full_name}; check the client's stubs"
-        ) from None
-
-
-def failure(error: Exception, context: Context) -> tuple[grpc.StatusCode, str, str]:
-    """The code, the error's class and the message."""
-    given_id = _metadata(context, "x-request-id")
-    request_id = given_id if given_id and REQUEST_ID.fullmatch(given_id) else None
-    if not isinstance(error, YotoError):
-        error = unexpected(error, request_id)
-    kind = type(error)
-    code = next(_CODES[parent] for parent in kind.__mro__ if parent in _CODES)
-    ERRORS.labels("grpc", kind.__name__).inc()
-    if request_id:
-        log.info("request", request_id=request_id, status=code.name)
-    return code, kind.__name__, str(error).encode()[:_LONGEST_MESSAGE].decode(errors="ignore")
+async def read_request(context: Context) -> bytes:
+    data = await context.read()
+    if not isinstance(data, bytes):
+        raise InvalidInput("the call has no request message, or one past YOTO_MAX_REQUEST_BYTES")
+    return data
 
 
 async def abort(context: Context, error: Exception) -> NoReturn:
-    code, kind, message = failure(error, context)
-    await context.abort(code, message, ((ERROR_TRAILER, kind),))
+    failure = report(error, metadata(context, "x-request-id"))
+    await context.abort(STATUS_CODES[failure.code], failure.message, trailers(failure))
 
 
-def _metadata(context: Context, name: str) -> str | None:
+def metadata(context: Context, name: str) -> str | None:
     for key, value in context.invocation_metadata() or ():
         if key == name:
             return str(value)

@@ -1,6 +1,8 @@
-"""Letting calls that arrive together go on together."""
+"""Gathering the calls that grpcio has received, so that they can share a batch."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 
 #: A turn of the event loop with nothing to do takes microseconds, and grpcio needs up to eight for a call.
@@ -10,28 +12,36 @@ _LONGEST_SECONDS = 0.008
 
 
 class Coalescer:
-    """grpcio hands over waiting calls one by one, so each would be answered before the next could join it.
+    """Holds calls until a few turns of the loop bring no more, so a lone call waits for no timer.
 
-    Calls are held here until a few turns of the loop bring no more; a lone one waits for no timer. They are
-    then read back to back, which also keeps that code in the processor's cache.
+    grpcio hands over waiting calls one by one, and each would be answered before the next could join it.
     """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._held: list[asyncio.Future[None]] = []
+        self._held: list[Callable[[], None]] = []
 
-    def wait(self) -> asyncio.Future[None]:
+    def hold(self, start: Callable[[], None]) -> None:
+        """Call `start` when the calls that are arriving now have all arrived."""
         if not self._held:
             self._loop.call_soon(self._look, 1, _QUIET_TURNS, perf_counter() + _LONGEST_SECONDS)
-        self._held.append(future := self._loop.create_future())
+        self._held.append(start)
+
+    def wait(self) -> asyncio.Future[None]:
+        future: asyncio.Future[None] = self._loop.create_future()
+        self.hold(partial(_wake, future))
         return future
 
-    def _look(self, seen: int, patience: int, deadline: float) -> None:
-        patience = _QUIET_TURNS if len(self._held) > seen else patience - 1
-        if patience and perf_counter() < deadline:
-            self._loop.call_soon(self._look, len(self._held), patience, deadline)
+    def _look(self, seen: int, turns_left: int, deadline: float) -> None:
+        turns_left = _QUIET_TURNS if len(self._held) > seen else turns_left - 1
+        if turns_left and perf_counter() < deadline:
+            self._loop.call_soon(self._look, len(self._held), turns_left, deadline)
             return
-        for future in self._held:
-            if not future.cancelled():
-                future.set_result(None)
-        self._held.clear()
+        held, self._held = self._held, []
+        for start in held:
+            start()
+
+
+def _wake(future: asyncio.Future[None]) -> None:
+    if not future.cancelled():
+        future.set_result(None)

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from functools import partial
 
 import grpc
 
 from yoto.v1 import inference_pb2 as pb
-from yoto_service.base.access import Access
-from yoto_service.grpc.calls import Context, abort, check_token, failure, parse
-from yoto_service.grpc.inference import Inference
+from yoto_service.grpc.calls import Context, Guard, Handler, abort, metadata
+from yoto_service.grpc.coalescer import Coalescer
+from yoto_service.grpc.errors import report
+from yoto_service.inference.messages import MessageService, parse_message
 from yoto_spec.config.limits import MIB
 from yoto_spec.errors import Unavailable, YotoError
 
@@ -22,13 +23,14 @@ _SHARED_BYTES = MIB
 
 
 class Streams:
-    def __init__(self, inference: Inference, access: Access, most_calls: int) -> None:
-        self._inference = inference
-        self._access = access
-        self._window = min(_WINDOW_CALLS, most_calls)
+    """A server's open streams."""
+
+    def __init__(self, messages: MessageService, guard: Guard, coalescer: Coalescer, most_calls: int) -> None:
+        self._new_stream = partial(_Stream, messages, coalescer, min(_WINDOW_CALLS, most_calls))
+        self._guard = guard
         self._open: set[_Stream] = set()
 
-    def handler(self) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    def handler(self) -> Handler:
         return grpc.stream_stream_rpc_method_handler(self._handle)
 
     def drain(self) -> None:
@@ -38,10 +40,11 @@ class Streams:
                 Unavailable("the server is shutting down; send what was not answered on a new stream")
             )
 
-    async def _handle(self, _requests: AsyncIterator[bytes], context: Context) -> None:
+    async def _handle(self, _requests: object, context: Context) -> None:
         try:
-            check_token(self._access, context)
-            self._open.add(stream := _Stream(self._inference, context, self._window))
+            self._guard(context)
+            stream = self._new_stream(context)
+            self._open.add(stream)
             try:
                 await stream.run()
             finally:
@@ -51,69 +54,85 @@ class Streams:
 
 
 class _Stream:
-    def __init__(self, inference: Inference, context: Context, window: int) -> None:
-        self._inference = inference
-        self._context = context
+    def __init__(self, messages: MessageService, coalescer: Coalescer, window: int, context: Context) -> None:
+        self._messages = messages
+        self._coalescer = coalescer
         self._window = window
+        self._context = context
+        #: Of the requests that have been read, and whose replies have not been written.
         self._calls = self._bytes = 0
-        self._room = asyncio.Event()
-        self._news = asyncio.Event()
+        self._has_room = asyncio.Event()
+        self._has_news = asyncio.Event()
         #: Each is a message with one reply, and the size of its request.
         self._replies: deque[tuple[bytes, int]] = deque()
-        self._answering: set[asyncio.Task[None]] = set()
+        self._answering: set[asyncio.Future[pb.PredictResponse]] = set()
         self._stopped_by: YotoError | None = None
         self._reader = asyncio.create_task(self._read())
-        self._reader.add_done_callback(lambda _: self._news.set())
+        self._reader.add_done_callback(lambda _: self._has_news.set())
 
     def stop(self, cause: YotoError) -> None:
+        """Read no more, and end with this error when the rest is answered."""
         if self._reader.cancel():
             self._stopped_by = cause
 
     async def run(self) -> None:
         try:
             while self._calls or not self._reader.done():
-                await self._news.wait()
-                self._news.clear()
+                await self._has_news.wait()
+                self._has_news.clear()
                 while self._replies:
                     await self._write()
         finally:
-            for task in (self._reader, *self._answering):
-                task.cancel()
+            for future in (self._reader, *self._answering):
+                future.cancel()
         if self._stopped_by:
             raise self._stopped_by
         self._reader.result()
 
     async def _read(self) -> None:
         while (data := await self._context.read()) is not grpc.aio.EOF:
-            for each in parse(pb.PredictStreamRequest, data).requests:
-                # A copy, or a slow request would keep its whole message in memory.
-                request = each.request.SerializeToString()
+            for numbered in parse_message(pb.PredictStreamRequest, data).requests:
+                size = numbered.ByteSize()
                 self._calls += 1
-                self._bytes += len(request)
-                self._answering.add(task := asyncio.create_task(self._answer(each.id, request)))
-                task.add_done_callback(self._answering.remove)
+                self._bytes += size
+                self._coalescer.hold(partial(self._start, numbered, size))
                 while self._calls >= self._window or self._bytes >= _WINDOW_BYTES:
-                    self._room.clear()
-                    await self._room.wait()
+                    self._has_room.clear()
+                    await self._has_room.wait()
 
-    async def _answer(self, number: int, request: bytes) -> None:
-        message = pb.PredictStreamResponse()
+    def _start(self, numbered: pb.NumberedRequest, size: int) -> None:
         try:
-            response = await self._inference.predict(parse(pb.PredictRequest, request), len(request))
-            message.replies.add(id=number, response=response)
+            future = self._messages.predict(numbered.request, size)
         except Exception as error:
-            code, kind, text = failure(error, self._context)
-            message.replies.add(id=number, error=pb.Error(code=code.value[0], kind=kind, message=text))
-        self._replies.append((message.SerializeToString(), len(request)))
-        self._news.set()
+            self._add_reply(numbered.id, size, error)
+            return
+        self._answering.add(future)
+        future.add_done_callback(partial(self._answered, numbered.id, size))
+
+    def _answered(self, number: int, size: int, future: asyncio.Future[pb.PredictResponse]) -> None:
+        self._answering.remove(future)
+        if not future.cancelled():
+            self._add_reply(number, size, future.exception() or future.result())
+
+    def _add_reply(self, number: int, size: int, result: pb.PredictResponse | BaseException) -> None:
+        message = pb.PredictStreamResponse()
+        reply = message.replies.add()
+        reply.id = number
+        if isinstance(result, BaseException):
+            reply.error.CopyFrom(report(result, metadata(self._context, "x-request-id")))
+        else:
+            reply.response.CopyFrom(result)
+        self._replies.append((message.SerializeToString(), size))
+        self._has_news.set()
 
     async def _write(self) -> None:
-        """Protobuf reads messages that are laid end to end as one, with their lists joined."""
+        """Send the replies that are ready. Protobuf reads messages that lie end to end as one."""
         ready = [self._replies.popleft()]
         length = len(ready[0][0])
-        while self._replies and (length := length + len(self._replies[0][0])) <= _SHARED_BYTES:
+        while self._replies and length + len(self._replies[0][0]) <= _SHARED_BYTES:
             ready.append(self._replies.popleft())
+            length += len(ready[-1][0])
         await self._context.write(b"".join(reply for reply, _ in ready))
         self._calls -= len(ready)
         self._bytes -= sum(size for _, size in ready)
-        self._room.set()
+        self._has_room.set()

@@ -11,20 +11,22 @@ from pydantic.json_schema import models_json_schema
 from yoto_service.base.access import Access
 from yoto_service.base.settings import ServiceSettings
 from yoto_service.http import inference, oip
-from yoto_service.http.inference import core_of
+from yoto_service.http.inference import service_of
 from yoto_service.http.middleware import AccessMiddleware
+from yoto_service.http.plain_routes import PlainRouter, openapi_paths
 from yoto_service.http.problems import RESPONSES, answer_with_problems
-from yoto_service.http.shortcut import Shortcut
 from yoto_service.inference.service import InferenceService
 from yoto_spec.api.problems import Problem
+
+_PLAIN_ROUTES = [*inference.plain_routes, *oip.plain_routes]
 
 health = APIRouter(tags=["health"])
 
 
-def base_app(settings: ServiceSettings, core: InferenceService) -> FastAPI:
-    """Errors, access, health, metrics and inference.
+def base_app(settings: ServiceSettings, service: InferenceService) -> FastAPI:
+    """An app with errors, access control, health, metrics and inference.
 
-    A router added under `/v1` needs no access dependency: the gate asks its callers for the `manage` scope.
+    A router added under `/v1` needs no access dependency: the middleware asks for the `manage` scope.
     """
     app = FastAPIOffline(
         title="yoto-serve",
@@ -35,13 +37,14 @@ def base_app(settings: ServiceSettings, core: InferenceService) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.state.core = core
-    app.add_middleware(Shortcut, routers=[inference.router, oip.router])
+    app.state.service = service
+    # The middleware that is added last is the first that a request meets.
+    app.add_middleware(PlainRouter, routes=_PLAIN_ROUTES, service=service)
     app.add_middleware(AccessMiddleware, access=Access(settings), limits=settings.limits)
     answer_with_problems(app)
     for router in (inference.router, oip.router, health):
         app.include_router(router)
-    _document_tokens(app)
+    _complete_openapi(app)
     return app
 
 
@@ -53,28 +56,35 @@ async def live() -> dict[str, str]:
 
 @health.get("/readyz")
 async def ready(request: Request) -> dict[str, str]:
-    """There are models loaded, or the store that they come from can be read."""
-    await core_of(request).check_ready()
+    """The file store is initialised and, if it has models, one of them can answer."""
+    await service_of(request).readiness.check()
     return {"status": "ok"}
 
 
 @health.get("/metrics", response_class=Response)
 async def metrics(request: Request) -> Response:
     """Prometheus metrics."""
-    return Response(await core_of(request).metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(await service_of(request).metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def _document_tokens(app: FastAPI) -> None:
+def _complete_openapi(app: FastAPI) -> None:
+    """Add what FastAPI does not know of to its document: the plain routes, problems and tokens."""
     describe = app.openapi
 
-    def with_tokens() -> dict[str, Any]:
-        schema = describe()
-        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        _, problems = models_json_schema(
-            [(Problem, "validation")], ref_template="#/components/schemas/{model}"
+    def describe_all() -> dict[str, Any]:
+        if app.openapi_schema:
+            return app.openapi_schema
+        document = describe()
+        models = {model for route in _PLAIN_ROUTES for model in (route.body, route.reply) if model}
+        _, schemas = models_json_schema(
+            [(model, "validation") for model in (*models, Problem)],
+            ref_template="#/components/schemas/{model}",
         )
-        schema["components"]["schemas"] |= problems["$defs"]
-        schema["security"] = [{"token": []}, {}]
-        return schema
+        document["paths"] = openapi_paths(_PLAIN_ROUTES) | document["paths"]
+        components = document["components"]
+        components["schemas"] = schemas["$defs"] | components["schemas"]
+        components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}, {}]
+        return document
 
-    app.openapi = with_tokens  # type: ignore[method-assign]
+    app.openapi = describe_all  # type: ignore[method-assign]

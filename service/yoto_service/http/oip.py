@@ -1,22 +1,30 @@
 """The Open Inference Protocol over REST, with Triton's binary tensor extension."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from yoto.v1.tensors import Values
-from yoto_service.base.json_limits import JsonLimitChecker
+from yoto_service.base.json_limits import check_json
 from yoto_service.base.json_text import dump_json, load_json
 from yoto_service.http.bodies import JsonReply
-from yoto_service.http.inference import core_of
+from yoto_service.http.inference import service_of
+from yoto_service.http.plain_routes import PlainRoute, Post
+from yoto_service.inference.answers import Answer
+from yoto_service.inference.executor import parse_request
+from yoto_service.inference.service import InferenceService
 from yoto_service.oip import calls, tensors
+from yoto_spec.api import requests
+from yoto_spec.config.limits import Limits
 from yoto_spec.errors import Conflict, InvalidInput, Unavailable, Unreadable, quote
 from yoto_spec.schema import Record, parse
 
-router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
-
+_TAG = "Open Inference Protocol"
 _HEADER_LENGTH = "inference-header-content-length"
+
+router = APIRouter(prefix="/v2", tags=[_TAG])
 
 
 class _Named(Record):
@@ -52,14 +60,14 @@ async def server_live() -> Response:
 
 @router.get("/health/ready")
 async def server_ready(request: Request) -> Response:
-    await core_of(request).check_ready()
+    await service_of(request).readiness.check()
     return JsonReply({"ready": True})
 
 
 @router.get("/models/{name}")
 @router.get("/models/{name}/versions/{version}", include_in_schema=False)
 async def model_metadata(request: Request, name: str) -> Response:
-    return JsonReply(await calls.metadata(core_of(request), _reference(request, name)))
+    return JsonReply(await calls.metadata(service_of(request), _reference(request, name)))
 
 
 @router.get("/models/{name}/ready")
@@ -67,48 +75,59 @@ async def model_metadata(request: Request, name: str) -> Response:
 async def model_ready(request: Request, name: str) -> Response:
     """Loads the model if need be. The protocol wants a 4xx status for one that is not ready."""
     try:
-        version = await core_of(request).load(_reference(request, name))
+        version = await service_of(request).load(_reference(request, name))
     except (Unavailable, Unreadable) as error:
         raise Conflict(str(error)) from None
     return JsonReply({"name": version.model, "ready": True})
 
 
-@router.post("/models/{name}/infer")
-@router.post("/models/{name}/versions/{version}/infer", include_in_schema=False)
-async def model_infer(request: Request, name: str) -> Response:
+async def model_infer(service: InferenceService, post: Post) -> Response:
     """λ is the parameter `weights.<term>`, `goal` or `preset`, or the per-row input `weights.<term>`."""
-    core, body = core_of(request), await request.body()
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise InvalidInput("Content-Encoding: a compressed body is not read; send it as it is")
-    length = request.headers.get(_HEADER_LENGTH, str(len(body)))
-    if not (length.isdecimal() and len(length) < 19 and int(length) <= len(body)):
-        raise InvalidInput(
-            f"{_HEADER_LENGTH} is {quote(length)}; give the length of the JSON that opens the body"
-        )
-    header = body[: int(length)]
-    JsonLimitChecker(core.limits).feed(header)
-    asked = parse(_Request, load_json(header, "the body"))
-    core.limits.check("max_columns", len(asked.inputs), "the number of inputs")
-    inputs = _inputs(asked, body, len(header), core.limits.max_rows)
-    wanted = [output.name for output in asked.outputs or ()]
-    ref = _reference(request, name)
-    return _reply(asked, await calls.infer(core, ref, inputs, asked.parameters or {}, wanted, len(body)))
+    size = len(post.body)
+    asked, request = await parse_request(size, partial(_parse, post, service.limits))
+    return await service.predict(request, size, partial(_reply, asked))
+
+
+plain_routes = [
+    PlainRoute("/v2/models/{name}/infer", model_infer, _TAG),
+    PlainRoute("/v2/models/{name}/versions/{version}/infer", model_infer, _TAG),
+]
 
 
 def _reference(request: Request, name: str) -> str:
     return calls.reference(name, request.path_params.get("version"))
 
 
+def _parse(post: Post, limits: Limits) -> tuple[_Request, requests.Request]:
+    """A request as the protocol has it, and as the service takes it."""
+    if post.headers.get(b"content-encoding", b"identity") != b"identity":
+        raise InvalidInput("Content-Encoding: a compressed body is not read; send it as it is")
+    header = post.body
+    if (length := post.headers.get(_HEADER_LENGTH.encode())) is not None:
+        if not (length.isdigit() and len(length) < 19 and int(length) <= len(post.body)):
+            raise InvalidInput(
+                f"{_HEADER_LENGTH} is {quote(length.decode('latin-1'))}; "
+                "give the length of the JSON that opens the body"
+            )
+        header = post.body[: int(length)]
+    check_json(header, limits)
+    asked = parse(_Request, load_json(header, "the body"))
+    limits.check("max_columns", len(asked.inputs), "the number of inputs")
+    ref = calls.reference(post.path["name"], post.path.get("version"))
+    inputs = _inputs(asked, post.body, len(header), limits.max_rows)
+    return asked, calls.request_of(ref, inputs, asked.parameters or {})
+
+
 def _inputs(asked: _Request, body: bytes, at: int, most_rows: int) -> list[tuple[str, Values]]:
+    """Each input's values, from the JSON or from the binary data that starts `at` in the body."""
     inputs = []
     for each in asked.inputs:
         size = each.get("binary_data_size")
         if size is None:
             values = tensors.from_list(each.name, each.datatype, each.shape, each.data or [])
         elif isinstance(size, int) and 0 <= size <= len(body) - at:
-            values = tensors.from_raw(
-                each.name, each.datatype, each.shape, body[at : (at := at + size)], most_rows
-            )
+            values = tensors.from_raw(each.name, each.datatype, each.shape, body[at : at + size], most_rows)
+            at += size
         else:
             raise InvalidInput(
                 f"inputs.{each.name[:64]}: binary_data_size is {quote(size)}, "
@@ -118,7 +137,8 @@ def _inputs(asked: _Request, body: bytes, at: int, most_rows: int) -> list[tuple
     return inputs
 
 
-def _reply(asked: _Request, result: calls.Result) -> Response:
+def _reply(asked: _Request, answer: Answer) -> Response:
+    result = calls.result_of(answer, asked.parameters or {}, [output.name for output in asked.outputs or ()])
     all_binary = asked.get("binary_data_output")
     binary = {output.name: output.get("binary_data", all_binary) for output in asked.outputs or ()}
     outputs: list[dict[str, object]] = []
@@ -133,8 +153,8 @@ def _reply(asked: _Request, result: calls.Result) -> Response:
         else:
             outputs[-1]["data"] = values if isinstance(values, list) else values.ravel()
     reply = {
-        "model_name": result.version.model,
-        "model_version": str(result.version.number),
+        "model_name": result.model,
+        "model_version": str(result.version),
         "id": asked.id or "",
         "parameters": result.parameters,
         "outputs": outputs,

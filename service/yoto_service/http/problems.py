@@ -49,6 +49,11 @@ def problem(request: Request, error: YotoError) -> Response:
     return _document(request, PROBLEM_TYPE + kind.__name__, status, str(error), _HEADERS.get(status), cell)
 
 
+def wrong_method(request: Request, headers: Mapping[str, str] | None) -> Response:
+    detail = f"{quote(request.scope['path'])} does not take {request.method}; see /docs"
+    return _document(request, "about:blank", 405, detail, headers)
+
+
 def answer_with_problems(app: FastAPI) -> None:
     """Replace FastAPI's own error responses."""
 
@@ -65,13 +70,12 @@ def answer_with_problems(app: FastAPI) -> None:
         # FastAPI wraps whatever goes wrong while it reads a body, our limits included.
         if isinstance(error.__cause__, YotoError):
             return problem(request, error.__cause__)
-        path = quote(request.scope["path"])
         if error.status_code == 404:
+            path = quote(request.scope["path"])
             return problem(request, NotFound(f"there is no route {path}; /docs lists them"))
-        detail = (
-            f"{path} does not take {request.method}; see /docs" if error.status_code == 405 else error.detail
-        )
-        return _document(request, "about:blank", error.status_code, detail, error.headers)
+        if error.status_code == 405:
+            return wrong_method(request, error.headers)
+        return _document(request, "about:blank", error.status_code, error.detail, error.headers)
 
 
 def _document(
@@ -98,12 +102,12 @@ def _explain(request: Request, error: RequestValidationError) -> str:
         return f"the body is not valid JSON ({found[0]['ctx']['error']}); correct it"
     if isinstance(error.body, bytes):
         return "the body must be JSON; send it with `Content-Type: application/json`"
-    # A location starts with the part of the request, which is no key that the user wrote.
+    # A location starts with the part of the request, such as `body`, which is not a key that the user wrote.
+    by_part: dict[str, list[dict[str, Any]]] = {}
+    for each in found:
+        part, *keys = each["loc"]
+        by_part.setdefault(part, []).append({**each, "loc": tuple(keys) or ("body",)})
     sent = {"body": error.body, "query": dict(request.query_params), "path": request.path_params}
     return "; ".join(
-        explain(
-            [{**each, "loc": each["loc"][1:] or ("body",)} for each in found if each["loc"][0] == part], data
-        )
-        for part in dict.fromkeys(each["loc"][0] for each in found)
-        for data in [sent.get(part, dict(request.headers))]
+        explain(mistakes, sent.get(part, dict(request.headers))) for part, mistakes in by_part.items()
     )

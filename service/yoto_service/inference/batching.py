@@ -2,79 +2,103 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from yoto_engine.formats.calls import Call, Outputs
-from yoto_service.base.metrics import Histogram
+from yoto_service.inference.answers import Answer, Choice
 from yoto_service.inference.executor import AdaptiveExecutor
+from yoto_spec.api.requests import Request
 
-Run = Callable[[Sequence[Call]], Sequence[Outputs | Exception]]
+
+@dataclass(slots=True)
+class QueuedCall:
+    request: Request
+    choice: Choice
+    #: Requests with the same key, and the same choice, can be merged.
+    merge_key: Hashable | None
+    rows: int
+    #: How many bytes it took to send.
+    size: int
+    #: Writes the reply, in the form of the interface that the call came through.
+    render: Callable[[Answer], Any]
+    reply: asyncio.Future[Any]
+    arrived: float
 
 
 class Batcher:
-    """The queue of one operation of one version.
+    """A queue of calls to one operation of one version.
 
-    A batch is what came in one turn of the event loop, or while the batch before it ran in a thread.
+    A batch is what came in one turn of the event loop, or while the batch before it ran in a thread. Its
+    inputs are read, its network is run and its replies are written in one go, on the loop if that is quick.
     """
 
-    def __init__(self, run: Run, most_rows: int, sizes: Histogram, any_size: bool) -> None:
-        """With `any_size`, rows say nothing of a call's work, so each runs alone and never on the loop."""
-        self._run = run
-        self._most_rows = 0 if any_size else most_rows
-        self._any_size = any_size
-        self._sizes = sizes
-        self._lane = AdaptiveExecutor("batch")
+    def __init__(
+        self,
+        answer: Callable[[Sequence[QueuedCall]], list[Answer]],
+        record: Callable[[Sequence[tuple[QueuedCall, Answer]]], None],
+        is_predictable: Callable[[Sequence[QueuedCall]], bool],
+        most_rows: int,
+    ) -> None:
+        """`is_predictable` says whether a batch's rows and bytes tell how long it will take."""
+        self._answer = answer
+        self._record = record
+        self._is_predictable = is_predictable
+        self._most_rows = most_rows
+        self._executor = AdaptiveExecutor("batch")
         self._loop = asyncio.get_running_loop()
-        self._queue: deque[tuple[Call, asyncio.Future[Outputs]]] = deque()
+        self._queue: deque[QueuedCall] = deque()
         self._busy = False
 
-    def submit(self, call: Call) -> asyncio.Future[Outputs]:
-        """Cancelling the future drops the call, unless its batch has started."""
-        future: asyncio.Future[Outputs] = self._loop.create_future()
-        self._queue.append((call, future))
+    def submit(self, call: QueuedCall) -> None:
+        """Queue a call. Cancelling its reply drops it, unless its batch has started."""
+        self._queue.append(call)
         if not self._busy:
             self._busy = True
             self._loop.call_soon(self._start)
-        return future
 
     def _start(self) -> None:
-        calls: list[Call] = []
-        futures: list[asyncio.Future[Outputs]] = []
-        rows = 0
-        while self._queue and (not calls or rows + self._queue[0][0].rows <= self._most_rows):
-            call, future = self._queue.popleft()
-            if not future.cancelled():
-                calls.append(call)
-                futures.append(future)
+        batch: list[QueuedCall] = []
+        rows = size = 0
+        while self._queue and (not batch or rows + self._queue[0].rows <= self._most_rows):
+            call = self._queue.popleft()
+            if not call.reply.cancelled():
+                batch.append(call)
                 rows += call.rows
-        if not calls:
+                size += call.size
+        if not batch:
             self._busy = False
             return
-        self._sizes.observe(rows)
-        size, work = rows.bit_length(), partial(self._answers, calls)
-        if self._lane.is_quick(size) and not self._any_size:
-            self._finish(futures, self._lane.here(size, work))
+        scale, work = (rows.bit_length(), size.bit_length()), partial(self._run, batch)
+        if self._executor.is_quick(scale) and self._is_predictable(batch):
+            self._finish(batch, self._executor.here(scale, work))
         else:
-            self._lane.in_thread(size, work).add_done_callback(
-                lambda done: self._finish(futures, done.result())
-            )
+            running = self._executor.in_thread(scale, work)
+            running.add_done_callback(lambda done: self._finish(batch, done.result()))
 
-    def _answers(self, calls: Sequence[Call]) -> Sequence[Outputs | Exception]:
-        """If a batch fails, its calls run one by one, so that only the one at fault gets the error."""
+    def _run(self, batch: Sequence[QueuedCall]) -> list[tuple[Answer, Any] | Exception]:
+        """Each call's answer and reply. A batch that fails is halved, until the call at fault is alone."""
         try:
-            return self._run(calls)
+            answers = self._answer(batch)
+            return [(answer, call.render(answer)) for call, answer in zip(batch, answers, strict=True)]
         except Exception as error:
-            return [error] if len(calls) == 1 else [self._answers([call])[0] for call in calls]
+            if len(batch) == 1:
+                return [error]
+        half = len(batch) // 2
+        return self._run(batch[:half]) + self._run(batch[half:])
 
-    def _finish(self, futures: list[asyncio.Future[Outputs]], answers: Sequence[Outputs | Exception]) -> None:
-        for future, answer in zip(futures, answers, strict=True):
-            if future.cancelled():
+    def _finish(self, batch: Sequence[QueuedCall], results: Sequence[tuple[Answer, Any] | Exception]) -> None:
+        answered = []
+        for call, result in zip(batch, results, strict=True):
+            if call.reply.cancelled():
                 continue
-            if isinstance(answer, Exception):
-                future.set_exception(answer)
+            if isinstance(result, Exception):
+                call.reply.set_exception(result)
             else:
-                future.set_result(answer)
+                answered.append((call, result[0]))
+                call.reply.set_result(result[1])
         self._busy = bool(self._queue)
         if self._busy:
             self._loop.call_soon(self._start)
+        self._record(answered)

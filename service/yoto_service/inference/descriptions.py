@@ -21,6 +21,7 @@ def describe(version: Version, manifest: Manifest) -> ModelInfo:
                 inputs=[_port(port, MOST_LABELS) for port in operation.inputs],
                 # Probabilities cannot be read without all of their classes.
                 outputs=[_port(port, None) for port in operation.outputs],
+                compressed_input=operation.compressed_input,
             )
             for name, operation in manifest.operations.items()
         },
@@ -29,13 +30,18 @@ def describe(version: Version, manifest: Manifest) -> ModelInfo:
         metrics=list({name: None for point in manifest.front.points for name in point.metrics}),
         size=manifest.size,
         spec=manifest.spec,
+        pushed=manifest.pushed,
         notes=manifest.notes,
+        findings=manifest.findings,
     )
 
 
 def _port(port: Port, most_labels: int | None) -> PortInfo:
-    labels = {"labels": port.labels[:most_labels], "label_count": len(port.labels)} if port.labels else {}
-    return PortInfo.model_validate(dict(port) | labels)
+    # How a text is split into tokens does not matter to a caller.
+    fields = dict(port) | {"tokenizer": None, "buckets": None}
+    if port.labels:
+        fields |= {"labels": port.labels[:most_labels], "label_count": len(port.labels)}
+    return PortInfo.model_validate(fields)
 
 
 def _term(weight: Weight, middle: float) -> TermInfo:

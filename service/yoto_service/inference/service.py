@@ -1,25 +1,26 @@
 """Inference, whichever interface asks for it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import TypeVar
 
-from yoto_engine.formats.calls import Call, Outputs
 from yoto_service.base.metrics import Metrics
 from yoto_service.base.settings import ServiceSettings
+from yoto_service.inference.answers import Answer, Choice
 from yoto_service.inference.catalog import Catalog
 from yoto_service.inference.descriptions import describe
 from yoto_service.inference.queues import Queues
+from yoto_service.inference.readiness import Readiness
 from yoto_service.inference.routes import Route
-from yoto_service.inference.sweeps import sweep_calls, sweep_points
+from yoto_service.inference.sweeps import Sweep, sweep_weights
 from yoto_service.inference.version_by_hash import VersionByHash, named_hash
-from yoto_service.inference.versions import LoadedVersion, Query
-from yoto_spec.api.inference import DECOMPRESS, ModelInfo, ResolveReply
-from yoto_spec.errors import InvalidInput, NotFound, Unreadable, quote
-from yoto_spec.job.weights import Given
+from yoto_service.inference.versions import LoadedVersion
+from yoto_spec.api.inference import ModelInfo, ResolveReply
+from yoto_spec.api.requests import Request
+from yoto_spec.errors import InvalidInput, NotFound
 from yoto_spec.model.fronts import Front
 from yoto_spec.model.manifest import Manifest
 from yoto_spec.model.state import Version
@@ -29,79 +30,42 @@ from yoto_store.blob.models import ModelStore
 
 T = TypeVar("T")
 
-
-@dataclass(slots=True)
-class Answer:
-    version: LoadedVersion
-    call: Call
-    outputs: Outputs
+_FROM_THE_DATA = Choice("data", None)
 
 
 class InferenceService:
-    """Needs nothing but the file store, and no starting or stopping."""
+    """Answers calls on the models in the file store. It needs no starting or stopping.
+
+    `size` is how many bytes a call took to send. `render` writes an answer as the caller's interface wants
+    it. It runs where the model ran, so a large reply is not written on the event loop.
+    """
 
     def __init__(self, settings: ServiceSettings, models: ModelStore | None = None) -> None:
         self.limits = settings.limits
         self._catalog = catalog = Catalog(models or ModelStore(Files.open(settings)), settings)
-        self._makers = VersionByHash()
+        self._by_hash = VersionByHash()
         self._queues = Queues(settings.max_queued_calls, settings.max_queued_bytes)
-        self.metrics = Metrics(lambda: [each.usage for each in catalog.versions()], settings.processes)
+        self.readiness = Readiness(catalog)
+        self.metrics = Metrics(lambda: [each.usage for each in catalog.versions()], catalog.stale_references)
 
-    async def predict(
-        self, query: Query, weights: Given | None = None, goal: bytes | None = None, preset: str | None = None
-    ) -> Answer:
-        """`goal` is the goal's JSON."""
-        start = perf_counter()
-        if weights is not None and not isinstance(weights, dict):
-            raise InvalidInput(f"weights is {quote(weights)}; give an object, {{term: weight}}")
-        given = weights or {}
-        if bool(given) + (goal is not None) + (preset is not None) > 1:
-            raise InvalidInput("weights, goal and preset each choose λ; give at most one of them")
-        with self._queues.place(query.ref, query.size):
-            defaults: dict[str, float] | None
-            if query.operation == DECOMPRESS and (content_hash := named_hash(query.inputs)):
-                route = await self._maker(query.ref, content_hash)
-                choice, given, defaults = "data", {}, None
-            elif goal is not None:
-                route, resolution = await self._on_route(query.ref, lambda route: route.goal(goal))
-                choice, defaults = "goal", resolution.weights
-            elif preset is not None:
-                route, defaults = await self._on_route(query.ref, lambda route: route.preset(preset))
-                choice = f"preset:{preset}"
-            else:
-                route = await self._catalog.route(query.ref)
-                choice, defaults = "weights" if given else "default", await route.defaults(given)
-            version = route.version
-            version.last_called = start
-            call = await version.prepare(query, given, defaults)
-            outputs = await version.submit(call)
-        version.usage.record(choice, call.weights, perf_counter() - start)
-        return Answer(version, call, outputs)
+    def predict(self, request: Request, size: int, render: Callable[[Answer], T]) -> asyncio.Future[T]:
+        """Queue a prediction. It is no coroutine, so that a call need not have a task of its own."""
+        request.check_choice()
+        return self._queues.admit(request.model, size, partial(self._start, request, size, render))
 
     async def sweep(
-        self, query: Query, weights: Sequence[Given] | None, term: str | None, steps: int | None
-    ) -> list[Answer]:
-        """The same inputs at many λ, all on one version."""
-        start = perf_counter()
-        if query.operation == DECOMPRESS:
-            raise InvalidInput(
-                f"operation: {DECOMPRESS} takes its λ from the data, so it has no sweep; predict"
-            )
-        with self._queues.place(query.ref, query.size):
-            route = await self._catalog.route(query.ref)
-            version = route.version
-            version.last_called = start
-            chosen = sweep_points(version.manifest.space, weights, term, steps)
-            points = [(given, await route.defaults(given)) for given in chosen]
-            first = await version.prepare(query, *points[0])
-            calls = sweep_calls(first, points, version.manifest, self.limits)
-            outputs = await asyncio.gather(*map(version.submit, calls))
-        version.usage.record("sweep", {}, perf_counter() - start)
-        return [Answer(version, call, each) for call, each in zip(calls, outputs, strict=True)]
+        self, request: Request, size: int, sweep: Sweep, render: Callable[[list[Answer]], T]
+    ) -> T:
+        """Answer the same inputs at many λ, all on one version."""
+        return await self._queues.admit(
+            request.model, size, lambda: asyncio.create_task(self._sweep(request, size, sweep, render))
+        )
 
     async def resolve(self, ref: str, goal: bytes) -> ResolveReply:
-        with self._queues.place(ref, len(goal)):
-            route, resolution = await self._on_route(ref, lambda route: route.goal(goal))
+        """The λ that a goal, given as its JSON, stands for."""
+        route, resolution = await self._queues.admit(
+            ref, len(goal), lambda: asyncio.create_task(self._on_route(ref, lambda route: route.goal(goal)))
+        )
         return ResolveReply(model=route.version.model, version=route.version.number, **dict(resolution))
 
     async def load(self, ref: str) -> LoadedVersion:
@@ -118,35 +82,70 @@ class InferenceService:
         return await self._catalog.evaluation(version.files.model, version.version, evaluation)
 
     async def changed(self, model: str) -> None:
-        """Follow a change to a model now, and not at the next poll. Later calls to this core see it."""
+        """Follow a change to a model now, and not at the next poll, so that the next call sees it."""
         await self._catalog.changed(model)
 
-    async def check_ready(self) -> None:
-        """Raise `Unavailable` if there is nothing loaded and nowhere to load from."""
-        if not self._catalog.versions():
-            with suppress(Unreadable):  # one model's damage leaves the others servable
-                await self._catalog.read(lambda models: models.list(limit=1))
+    def _start(self, request: Request, size: int, render: Callable[[Answer], T]) -> asyncio.Future[T]:
+        """Most calls name a loaded version and a known choice of λ, and go straight to its queue."""
+        arrived = perf_counter()
+        route = self._catalog.known_route(request.model)
+        if route and request.operation not in route.version.compressed_inputs:
+            choice = route.known_choice(request)
+            if choice:
+                return route.version.submit(request, size, choice, render, arrived)
+        return asyncio.create_task(self._look_up_and_submit(request, size, render, arrived))
 
-    async def _on_route(self, ref: str, find: Callable[[Route], Awaitable[T]]) -> tuple[Route, T]:
-        """A preset that the route lacks may have been made a moment ago."""
-        route = await self._catalog.route(ref)
+    async def _look_up_and_submit(
+        self, request: Request, size: int, render: Callable[[Answer], T], arrived: float
+    ) -> T:
+        route = await self._catalog.route(request.model)
+        files = route.version.compressed_inputs.get(request.operation or "")
+        if files and (content_hash := named_hash(request.inputs, files)):
+            route = await self._route_by_hash(request.model, content_hash)
+            request, choice = replace(request, weights=None), _FROM_THE_DATA
+        else:
+            route, choice = await self._on_route(request.model, lambda route: route.choose(request), route)
+        return await route.version.submit(request, size, choice, render, arrived)
+
+    async def _sweep(
+        self, request: Request, size: int, sweep: Sweep, render: Callable[[list[Answer]], T]
+    ) -> T:
+        arrived = perf_counter()
+        route = await self._catalog.route(request.model)
+        version = route.version
+        if request.operation in version.compressed_inputs:
+            raise InvalidInput(
+                f"operation: {request.operation} takes its λ from the data, so it has no sweep; predict"
+            )
+        points = [
+            (given, await route.defaults(given)) for given in sweep_weights(version.manifest.space, sweep)
+        ]
+        reply = await version.sweep(request, size, points, render)
+        version.usage.record("sweep", {}, perf_counter() - arrived)
+        return reply
+
+    async def _on_route(
+        self, ref: str, find: Callable[[Route], Awaitable[T]], route: Route | None = None
+    ) -> tuple[Route, T]:
+        """Find something on a reference's route. If it is not there, it may be new, so the store is asked."""
+        route = route or await self._catalog.route(ref)
         try:
             return route, await find(route)
         except NotFound:
             route = await self._catalog.fresh_route(ref)
             return route, await find(route)
 
-    async def _maker(self, ref: str, content_hash: str) -> Route:
+    async def _route_by_hash(self, ref: str, content_hash: str) -> Route:
         """The version of a model that has these files. One that is loaded is found without the store."""
         model = Ref.parse(ref).model
         if route := self._catalog.holding(model, content_hash, ref):
             return route
         return await self._catalog.route(
-            await self._catalog.read(lambda models: self._makers.find(models, model, content_hash))
+            await self._catalog.read(lambda models: self._by_hash.find(models, model, content_hash))
         )
 
     async def _look_up(self, ref: str) -> tuple[Version, Manifest]:
-        """Looking at a model does not load it."""
+        """A version's record and manifest. Looking at a model does not load it."""
         if ref in self._catalog:
             route = await self._catalog.fresh_route(ref)
             return route.state.versions[route.version.number], route.version.manifest

@@ -1,4 +1,4 @@
-"""One piece of work for all who want it at the same time."""
+"""Doing a piece of work once for all callers who want it at the same time."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
@@ -17,10 +17,11 @@ class SingleFlight(Generic[T]):
         """Begin the work, unless it is under way."""
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(work())
-            self._tasks[key].add_done_callback(lambda _: self._land(key))
+            self._tasks[key].add_done_callback(lambda _: self._forget(key))
         return self._tasks[key]
 
     async def join(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """The result of the work that is under way, or else of new work."""
         task = self.start(key, work)
         await asyncio.wait([task])
         return task.result()
@@ -31,6 +32,6 @@ class SingleFlight(Generic[T]):
             await asyncio.wait([self._tasks[key]])
         return await self.join(key, work)
 
-    def _land(self, key: Hashable) -> None:
+    def _forget(self, key: Hashable) -> None:
         if not (task := self._tasks.pop(key)).cancelled():
             task.exception()  # asyncio would log a failure that every caller stopped waiting for

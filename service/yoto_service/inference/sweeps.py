@@ -1,24 +1,29 @@
-"""The same inputs at many λ."""
+"""The λ of a sweep, which answers the same inputs at many of them."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
-from yoto_engine.formats.calls import Call
-from yoto_engine.formats.onnx_sessions import WEIGHTS
-from yoto_engine.inference.predictor import weight_matrix
 from yoto_spec.api.inference import MOST_SWEEP_POINTS
-from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.job.weights import Given, WeightSpace
-from yoto_spec.model.manifest import Manifest
 
-_STEPS = 9
+_DEFAULT_STEPS = 9
+
+#: One λ of a sweep: the weights that were given, and the defaults for the other terms.
+SweepPoint = tuple[Given, dict[str, float] | None]
 
 
-def sweep_points(
-    space: WeightSpace, weights: Sequence[Given] | None, term: str | None, steps: int | None
-) -> Sequence[Given]:
+class Sweep(NamedTuple):
+    """The λ are listed in `weights`, or else are `steps` even steps along the range of one `term`."""
+
+    weights: Sequence[Given] | None
+    term: str | None
+    steps: int | None
+
+
+def sweep_weights(space: WeightSpace, sweep: Sweep) -> Sequence[Given]:
+    """The weights that each point of a sweep gives."""
+    weights, term, steps = sweep
     if weights is not None:
         if term is not None or steps is not None:
             raise InvalidInput("weights lists the λ of the sweep; leave out term and steps")
@@ -39,25 +44,6 @@ def sweep_points(
         raise InvalidInput(
             f"term: name the one to sweep ({', '.join(space.ranges)}), or list the λ in weights"
         )
-    term, last = term or next(iter(space.ranges)), (steps or _STEPS) - 1
-    return [{term: space.ranges[term].at(step / last)} for step in range(last + 1)]
-
-
-def sweep_calls(
-    call: Call, points: Sequence[tuple[Given, dict[str, float] | None]], manifest: Manifest, limits: Limits
-) -> list[Call]:
-    """A call for each λ, given with its defaults. They share inputs that were read once."""
-    rows = call.rows * len(points)
-    limits.check("max_rows", rows, "the number of rows in inputs, times the number of λ,")
-    values = sum(math.prod(port.shape) for port in manifest.operations[call.operation].outputs)
-    limits.check("max_values", rows * values, "the number of values in the outputs of the sweep")
-    ports = manifest.operations[call.operation].inputs
-    pictures = (picture for port in ports if port.any_size for picture in call.arrays[port.name])
-    pixels = sum(math.prod(picture.shape[:2]) for picture in pictures) * len(points)
-    limits.check("max_pixels", pixels, "the number of pixels in inputs, times the number of λ,")
-    calls = []
-    for given, defaults in points:
-        weights = manifest.space.resolve(given, call.rows, defaults)
-        arrays = call.arrays | {WEIGHTS: weight_matrix(weights, call.rows)}
-        calls.append(replace(call, weights=weights, arrays=arrays))
-    return calls
+    term = term or next(iter(space.ranges))
+    steps = steps or _DEFAULT_STEPS
+    return [{term: space.ranges[term].at(step / (steps - 1))} for step in range(steps)]

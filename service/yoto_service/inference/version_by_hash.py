@@ -9,26 +9,29 @@ from yoto_spec.errors import InvalidInput, Unreadable
 from yoto_store.blob.models import ModelStore
 
 
-def named_hash(inputs: Inputs) -> str | None:
-    """The content hash in a request's files. What is wrong with one of them is for the model to say."""
+def named_hash(inputs: Inputs, name: str) -> str | None:
+    """The content hash in the files of the input `name`. A malformed file is left for the model to refuse."""
+    files: object = None
     if isinstance(inputs, dict):
-        files = inputs.get("data")
-    else:
-        files = [row.get("data") for row in inputs if isinstance(row, dict)] if type(inputs) is list else None
+        files = inputs.get(name)
+    elif isinstance(inputs, list):
+        files = [row.get(name) for row in inputs if isinstance(row, dict)]
     hashes = set()
     for file in files if isinstance(files, list) else ():
         with suppress(InvalidInput, ValueError, TypeError):
             hashes.add(Compressed.read(file if isinstance(file, bytes) else base64.b64decode(file)).model)
     if len(hashes) > 1:
         raise InvalidInput(
-            "inputs.data: the files were made by different versions; send a call for each version"
+            f"inputs.{name}: the files were made by different versions; send a call for each version"
         )
     return next(iter(hashes), None)
 
 
 class VersionByHash:
+    """Finds a model's version by the content hash of its files."""
+
     def __init__(self) -> None:
-        #: By the checksum of a version's manifest, which never changes.
+        #: Content hashes, by the checksum of a version's manifest.
         self._hashes: dict[str, str] = {}
 
     def find(self, models: ModelStore, model: str, content_hash: str) -> str:
@@ -45,6 +48,6 @@ class VersionByHash:
                 if self._hashes[key] == content_hash:
                     return f"{model}@{number}"
         raise damage or InvalidInput(
-            f"inputs.data: no version of {model} has the content hash {content_hash}, so another model "
+            f"inputs: no version of {model} has the content hash {content_hash}, so another model "
             "made the file, or a version that was deleted; decompress it with that one"
         )

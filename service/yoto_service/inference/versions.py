@@ -1,40 +1,31 @@
-"""A version in memory."""
+"""A version in memory, with the queues of its operations."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
+from typing import TypeVar
 
-import numpy as np
-
-from yoto_engine.formats.calls import Call, Outputs
-from yoto_engine.formats.ports import Inputs, Values, is_column
 from yoto_engine.inference.predictor import Predictor
 from yoto_service.base.metrics import Usage
 from yoto_service.base.settings import ServiceSettings
-from yoto_service.inference.batching import Batcher
-from yoto_service.inference.executor import AdaptiveExecutor
+from yoto_service.inference.answers import Answer, Choice
+from yoto_service.inference.batching import Batcher, QueuedCall
+from yoto_service.inference.drift import DriftMonitor
+from yoto_service.inference.executor import LARGE_BYTES, AdaptiveExecutor
+from yoto_service.inference.runner import OperationRunner
+from yoto_service.inference.sweeps import SweepPoint
+from yoto_spec.api.requests import Request, merge_key
 from yoto_spec.config.limits import MIB
-from yoto_spec.datasets import label_key
-from yoto_spec.errors import InvalidInput, Unavailable, Unreadable, YotoError, quote
-from yoto_spec.job.weights import Given
+from yoto_spec.errors import Unavailable, Unreadable, YotoError
 from yoto_spec.model.manifest import Manifest
 from yoto_store.blob.models import ModelStore
 
-
-@dataclass(slots=True)
-class Query:
-    ref: str
-    inputs: Inputs
-    #: How many bytes it took to send, which measures its place in the queue and the work of reading it.
-    size: int
-    operation: str | None = None
-    #: Text came as UTF-8 bytes, which only the model can tell from an image file.
-    has_raw_text: bool = False
+T = TypeVar("T")
 
 
 def footprint(manifest: Manifest) -> int:
-    """The parameters, the runtime's rearranged copy of them, and its own structures."""
+    """A version's memory: its parameters, the runtime's rearranged copy, and the runtime's own structures."""
     return 2 * manifest.size.bytes + 2 * MIB
 
 
@@ -51,61 +42,88 @@ def load_predictor(models: ModelStore, model: str, number: int, settings: Servic
         raise
     except Exception as error:
         raise Unreadable(
-            f"model {model}@{number} does not load here ({type(error).__name__}); train it again"
+            f"model {model}@{number} does not load here ({type(error).__name__}); "
+            "the server's log has the cause"
         ) from error
 
 
 class LoadedVersion:
-    """Nothing closes it: calls in progress hold it, and its memory and threads go with the last of them."""
+    """A version that can answer calls.
 
-    def __init__(self, model: str, number: int, predictor: Predictor, most_rows: int) -> None:
+    It is never closed. Calls in progress hold it, and its memory and threads are freed with the last of them.
+    """
+
+    def __init__(self, model: str, number: int, checksum: str, predictor: Predictor, most_rows: int) -> None:
         self.model = model
         self.number = number
-        self._predictor = predictor
+        #: Of its manifest. After the store is restored from a backup, a number may stand for other files.
+        self.checksum = checksum
         self.manifest = manifest = predictor.manifest
         self.content_hash = manifest.content_hash
-        self.usage = Usage(model, number, manifest.space, footprint(manifest))
+        self.compressed_inputs = manifest.compressed_inputs
         self.last_called = perf_counter()
-        self.goal_lane = AdaptiveExecutor("goal")
-        self._input_lane = AdaptiveExecutor("inputs")
-        self._batchers = {
-            name: Batcher(predictor.run, most_rows, self.usage.batch_rows, operation.any_size)
-            for name, operation in manifest.operations.items()
-        }
-        ports = [port for operation in manifest.operations.values() for port in operation.inputs]
-        self._pictures = {port.name for port in ports if port.type == "image"}
-        self._columns = {label_key(port.name) for port in ports if is_column(port)}
+        self.goal_executor = AdaptiveExecutor("goal")
+        self._sweep_executor = AdaptiveExecutor("sweep")
+        self._most_rows = most_rows
 
-    async def prepare(self, query: Query, given: Given, defaults: dict[str, float] | None) -> Call:
-        """Check a request, and convert it for the network."""
-        work = partial(self._prepare, query, given, defaults)
-        if self._pictures and not self._are_pixels(query.inputs):
-            # The size of an image file says little about the time that it takes to decode.
-            return await self._input_lane.in_thread("files", work)
-        if self._input_lane.is_quick(scale := query.size.bit_length()):
-            return self._input_lane.here(scale, work)
-        return await self._input_lane.in_thread(scale, work)
-
-    def submit(self, call: Call) -> asyncio.Future[Outputs]:
-        return self._batchers[call.operation].submit(call)
-
-    def _prepare(self, query: Query, given: Given, defaults: dict[str, float] | None) -> Call:
-        inputs = query.inputs
-        if query.has_raw_text and isinstance(inputs, dict):
-            inputs = {name: self._decoded(name, values) for name, values in inputs.items()}
-        return self._predictor.prepare(inputs, given, query.operation, defaults)
-
-    def _decoded(self, name: str, values: Values) -> Values:
-        if not isinstance(values, list) or label_key(name) not in self._columns:
-            return values
-        try:
-            return [value.decode() if isinstance(value, bytes) else value for value in values]
-        except UnicodeDecodeError as error:
-            raise InvalidInput(
-                f"inputs.{name}: {quote(error.object)} is not UTF-8; encode text as that"
-            ) from None
-
-    def _are_pixels(self, inputs: Inputs) -> bool:
-        return isinstance(inputs, dict) and all(
-            type(inputs.get(name)) is np.ndarray for name in self._pictures
+        drift = DriftMonitor(manifest, manifest.baseline) if manifest.baseline else None
+        self.usage = Usage(
+            model, number, manifest.space, footprint(manifest), drift.scores if drift else None
         )
+        self._operations: dict[str | None, OperationRunner] = {
+            name: OperationRunner(model, number, name, predictor, drift) for name in manifest.operations
+        }
+        self._default = self._operations[next(iter(manifest.operations))]
+        # Large calls have a queue and a thread of their own, so that small ones do not wait behind them.
+        self._batchers = {
+            (operation, is_large): Batcher(
+                operation.answer,
+                partial(_record, self.usage),
+                operation.is_predictable,
+                most_rows if operation.shares_batches else 0,
+            )
+            for operation in self._operations.values()
+            for is_large in (False, True)
+        }
+
+    def submit(
+        self, request: Request, size: int, choice: Choice, render: Callable[[Answer], T], arrived: float
+    ) -> asyncio.Future[T]:
+        """Queue a request of `size` bytes. The future gives what `render` makes of its answer."""
+        self.last_called = arrived
+        key, rows = merge_key(request)
+        is_large = size > LARGE_BYTES or rows > self._most_rows
+        batcher = self._batchers[self._operation(request), is_large]
+        reply: asyncio.Future[T] = asyncio.Future()
+        batcher.submit(QueuedCall(request, choice, key, rows, size, render, reply, arrived))
+        return reply
+
+    async def sweep(
+        self, request: Request, size: int, points: Sequence[SweepPoint], render: Callable[[list[Answer]], T]
+    ) -> T:
+        """What `render` makes of the answers to the same inputs at each λ."""
+        self.last_called = perf_counter()
+        operation = self._operation(request)
+        scale = request.operation, size.bit_length(), len(points).bit_length()
+        is_quick = self._sweep_executor.is_quick(scale) and operation.has_predictable_inputs(request)
+
+        def work() -> T:
+            return render(operation.sweep(request, points))
+
+        if is_quick:
+            return self._sweep_executor.here(scale, work)
+        return await self._sweep_executor.in_thread(scale, work)
+
+    def _operation(self, request: Request) -> OperationRunner:
+        """An unknown operation goes to the default one's queue, and the predictor refuses it with a hint."""
+        return self._operations.get(request.operation, self._default)
+
+
+def _record(usage: Usage, answered: Sequence[tuple[QueuedCall, Answer]]) -> None:
+    now = perf_counter()
+    rows = 0
+    for call, answer in answered:
+        usage.record(call.choice.label, answer.weights, now - call.arrived)
+        rows += answer.rows.stop - answer.rows.start
+    if rows:
+        usage.batch_rows.observe(rows)

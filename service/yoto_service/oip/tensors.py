@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from yoto.v1.tensors import Array, Values, check_list, from_bytes, shaped
+from yoto.v1.tensors import Array, Values, check_list, from_bytes, shaped, split_rows
 from yoto_spec.errors import InvalidInput, quote, suggest
 
 BYTES = "BYTES"
@@ -18,11 +18,17 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     **{f"FP{bits}": np.dtype(f"<f{bits // 8}") for bits in (16, 32, 64)},
 }
 _DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
+_MOST_SIZES = 1_000_000
 _LENGTH = struct.Struct("<I")
 
 
+def datatype_named(dtype: np.dtype[Any] | None) -> str:
+    """The protocol's name for a type. None stands for strings and files."""
+    return BYTES if dtype is None else _DATATYPES[dtype]
+
+
 def datatype_of(values: Values) -> str:
-    return BYTES if isinstance(values, list) else _DATATYPES[values.dtype]
+    return datatype_named(None if isinstance(values, list) else values.dtype)
 
 
 def shape_of(values: Values) -> list[int]:
@@ -40,6 +46,7 @@ def to_raw(values: Values) -> bytes:
 
 
 def from_raw(name: str, datatype: str, shape: Sequence[int], data: bytes, most_rows: int) -> Values:
+    """Read little-endian numbers, or `BYTES` values that each follow their length."""
     with _reading(name):
         if datatype == "BF16":  # the upper half of a float32
             bits: Array = from_bytes(data, _DTYPES["UINT16"], shape).astype("<u4") << 16
@@ -62,7 +69,7 @@ def from_raw(name: str, datatype: str, shape: Sequence[int], data: bytes, most_r
 
 
 def from_list(name: str, datatype: str, shape: Sequence[int], values: list[Any]) -> Values:
-    """JSON may nest the values by the shape, and may have null for a blank."""
+    """Read typed values. JSON may nest them by the shape, and may have null for a blank."""
     with _reading(name):
         if datatype == BYTES:
             values = [each[0] if isinstance(each, list) and len(each) == 1 else each for each in values]
@@ -71,8 +78,18 @@ def from_list(name: str, datatype: str, shape: Sequence[int], values: list[Any])
         return shaped(_numbers(values, _dtype(datatype)).ravel(), shape)
 
 
+def rows_of_shapes(name: str, values: Values, shapes: Values) -> list[Array]:
+    """Split flat values into rows, given an integer tensor with the shape of each row."""
+    with _reading(name):
+        if isinstance(values, list) or isinstance(shapes, list) or shapes.dtype.kind not in "iu":
+            raise ValueError("with shapes, it must hold numbers, and the shapes integers")
+        if shapes.size > _MOST_SIZES:
+            raise ValueError(f"its shapes hold more than {_MOST_SIZES:,} sizes; send fewer rows")
+        return split_rows(values, shapes.reshape(len(shapes), -1).tolist())
+
+
 def _numbers(values: list[Any], dtype: np.dtype[Any]) -> Array:
-    """A cast would turn 1.5 into 1, and 300 into 44, without a word."""
+    """Convert values exactly. A plain cast would silently turn 1.5 into 1, and 300 into 44."""
     try:
         with np.errstate(all="ignore"):
             exact = np.array(values, dtype=np.float64)

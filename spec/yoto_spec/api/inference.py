@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, JsonValue, SkipValidation
 from yoto_spec.datasets import Label
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.weights import Sampling, Scale
+from yoto_spec.model.findings import Findings
 from yoto_spec.model.goals import Goal, Resolution
 from yoto_spec.model.manifest import ModelSize, Port
 from yoto_spec.schema import Record, Spec
@@ -14,6 +15,8 @@ from yoto_spec.schema import Record, Spec
 #: The operation that takes its version and its λ from the files that it is given.
 DECOMPRESS = "decompress"
 MOST_SWEEP_POINTS = 256
+#: The gRPC trailer that has the `Cell` message of the value that a call was refused for.
+CELL_TRAILER = "yoto-cell-bin"
 #: A model's description lists at most this many labels of an input.
 MOST_LABELS = 1000
 
@@ -132,3 +135,4 @@ class ModelInfo(Record):
     #: It was trained elsewhere and pushed, so it has no `spec`.
     pushed: bool = False
     notes: list[str] = []
+    findings: Findings | None = None

@@ -1,35 +1,18 @@
-"""A call's arguments as gRPC messages."""
+"""A call's arguments as protobuf messages."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from numbers import Real
-from typing import Any
 
 from google.protobuf.json_format import ParseDict
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from yoto.v1 import inference_pb2 as pb
 from yoto_client.inputs import Inputs, columns_of, put_inputs
+from yoto_spec.api.requests import GoalLike, Request, Weights, goal_json
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.model.goals import Goal
 from yoto_spec.schema import parse
-
-Weights = Mapping[str, Any]
-GoalLike = Goal | Mapping[str, Any]
-
-
-@dataclass(slots=True)
-class Request:
-    """One prediction, with the arguments of `predict`."""
-
-    model: str
-    inputs: Inputs
-    _: KW_ONLY
-    weights: Weights | None = None
-    goal: GoalLike | None = None
-    preset: str | None = None
-    operation: str | None = None
 
 
 def predict_message(request: Request) -> pb.PredictRequest:
@@ -66,10 +49,6 @@ def sweep_message(
 
 def resolve_message(model: str, goal: GoalLike) -> pb.ResolveRequest:
     return pb.ResolveRequest(model=model, goal=_goal_message(goal_json(goal)))
-
-
-def goal_json(goal: GoalLike) -> bytes:
-    return to_json(goal, fallback=lambda value: value.item() if hasattr(value, "item") else repr(value))
 
 
 @lru_cache(256)
