@@ -36,12 +36,12 @@ def pyramid(shape: Shape, width: int) -> list[Shape]:
 
 
 def to_unit(pixels: Tensor) -> Tensor:
-    """uint8 `[n, h, w, c]` as floats between 0 and 1, `[n, c, h, w]`, still laid out channels last."""
+    """Convert uint8 `[n, h, w, c]` to floats `[n, c, h, w]` from 0 to 1, with channels last in memory."""
     return pixels.permute(0, 3, 1, 2).float() / 255
 
 
 class ConvEncoder(nn.Module):
-    """From a picture to a flat vector of `width` features."""
+    """Strided convolutions with FiLM, from a picture to a flat vector of `width` features."""
 
     def __init__(self, levels: list[Shape], conditioner: Conditioner):
         super().__init__()

@@ -1,4 +1,4 @@
-"""Work on a GPU as one CUDA graph, which spares a small network the cost of launching each kernel."""
+"""Running a step as one CUDA graph, which spares a small network the cost of launching each kernel."""
 
 from collections.abc import Callable
 
@@ -33,7 +33,7 @@ class Replayed:
         return torch.cuda.current_stream().wait_stream(self._stream)
 
     def _capture(self) -> Callable[[], None]:
-        """Recording executes nothing, so it leaves the run as it was, whether or not it succeeds."""
+        """Return the graph's replay, or the step itself if recording fails. Recording executes nothing."""
         try:
             return self._record(self._step).replay
         except RuntimeError as error:

@@ -15,7 +15,10 @@ WIDTH = 32
 
 
 class Conditioner(nn.Module):
-    """Turns λ into a code. It is the hidden layer that all the σ and μ networks share."""
+    """Turns λ into a code: the hidden layer that all FiLM layers of a network share.
+
+    The code has `width` values, and is multiplied by `damping`.
+    """
 
     def __init__(self, terms: Iterable[str], damping: float = 1.0, width: int = WIDTH):
         super().__init__()
@@ -67,7 +70,7 @@ class Modulated(nn.Module):
         return output if self.film is None else self.film(output, code)
 
     def squared_norm(self, code: Code) -> Tensor:
-        """Σₖ σₖ(λ)²‖Wₖ‖²: the size of the weights that the layer in effect has at each example's λ."""
+        """The squared norm of the layer's weight after FiLM's scaling, Σₖ σₖ(λ)²‖Wₖ‖², for each example."""
         norms = self._by_channel.square().flatten(1).sum(1)
         if self.film is None or code is None:
             return norms.sum()
@@ -76,7 +79,7 @@ class Modulated(nn.Module):
 
     @torch.no_grad()
     def fold(self, code: Code) -> None:
-        """Become the plain layer that this is at the λ of a one-row code."""
+        """Fold FiLM into the layer's weight and bias, at the λ of a one-row code."""
         if self.film is not None and code is not None:
             (scale,), (shift,) = self.film.scale_and_shift(code)
             self._by_channel.movedim(0, -1).mul_(scale)

@@ -44,13 +44,13 @@ class Weights:
 
     @classmethod
     def of(cls, space: WeightSpace, matrix: Tensor) -> Self:
-        """From one row per example and one column per term."""
+        """Build from weights, with one row per example and one column per term."""
         values = {name: matrix[:, index] for index, name in enumerate(space.terms)}
         return cls(values, {name: _position(span, values[name]) for name, span in space.ranges.items()})
 
     @classmethod
     def at(cls, space: WeightSpace, matrix: Tensor, uniform: bool = False) -> Self:
-        """From one row of positions per example, with one column per ranged term."""
+        """Build from positions, with one row per example and one column per ranged term."""
         positions = dict(zip(space.ranges, matrix.unbind(1), strict=True))
         values = {
             name: _value(term.weight, positions[name])
@@ -96,7 +96,7 @@ class Sampler:
 
     def draw(self, rows: int) -> Tensor:
         """Positions, with one row per example and one column per ranged term."""
-        draws = -(-rows // self.rows_per_draw)
+        draws = (rows + self.rows_per_draw - 1) // self.rows_per_draw
         noise = torch.rand(draws, len(self._starts), device=self._starts.device)
         if self.space.sampling == "one_hot":
             chosen = noise.argmax(1, keepdim=True)

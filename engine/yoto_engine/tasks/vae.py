@@ -11,7 +11,8 @@ from yoto_engine.nn.convolutions import ConvDecoder, ConvEncoder, picture_shape,
 from yoto_engine.nn.film import Code, Conditioner, Modulated
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.metrics import Scores, mean
-from yoto_engine.task.protocol import Batch, Defaults, Task
+from yoto_engine.task.protocol import Batch, Task
+from yoto_engine.task.trainable import Defaults
 from yoto_spec.job.tasks import VaeConfig
 from yoto_spec.job.weights import WeightSpace
 from yoto_spec.model.manifest import Operation, Port
@@ -19,8 +20,8 @@ from yoto_spec.schema import Record
 
 # The reconstruction term is the negative log-likelihood under Gaussian pixel noise of 0.1: 1 / (2 · 0.1²).
 _PRECISION = 50.0
-# A threshold must travel several units in a run, much further than a weight does at the same learning rate.
-_PACE = 10.0
+# The thresholds are stored divided by this, so that they move faster than a weight at the same learning rate.
+_THRESHOLD_SCALE = 10.0
 
 
 class VaeBlueprint(Record):
@@ -50,7 +51,7 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
         self.to_posterior = Modulated(nn.Linear(self.encoder.width, 2 * blueprint.latent), self.conditioner)
         self.from_latent = Modulated(nn.Linear(blueprint.latent, self.encoder.width), self.conditioner)
         self.decoder = ConvDecoder(levels, self.conditioner)
-        self.thresholds = nn.Parameter(torch.linspace(-4, 0, blueprint.latent) / _PACE)
+        self.thresholds = nn.Parameter(torch.linspace(-4, 0, blueprint.latent) / _THRESHOLD_SCALE)
         self.slopes = nn.Parameter(torch.ones(blueprint.latent))
         image = [Port(name="image", type="image", shape=blueprint.shape)]
         latent = [Port(name="latent", type="tensor", shape=(blueprint.latent,))]
@@ -92,11 +93,10 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
 
     def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
         code = self.conditioner(weights)
-        latent = (
-            inputs["latent"]
-            if operation == "decode"
-            else self._encode(to_unit(inputs["image"]), weights, code)[0]
-        )
+        if operation == "decode":
+            latent = inputs["latent"]
+        else:
+            latent, _ = self._encode(to_unit(inputs["image"]), weights, code)
         if operation == "encode":
             return {"latent": latent}
         return {"image": self._decode(latent, weights, code).permute(0, 2, 3, 1)}
@@ -114,7 +114,7 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
     def _encode(self, pictures: Tensor, weights: Weights, code: Code) -> tuple[Tensor, Tensor]:
         """The posterior's mean and log-variance.
 
-        The mean shrinks as the noise grows, to keep the total near 1.
+        The mean shrinks as the variance grows, so that a sample's total variance stays near the prior's.
         """
         signal, noise = self.to_posterior(self.encoder(pictures, code), code).float().chunk(2, dim=1)
         noise = noise + self._noise_level(weights)
@@ -127,7 +127,7 @@ class Vae(Task[VaeConfig, VaeBlueprint]):
         at a β of its own. The network starts from that, and learns only the difference.
         """
         beta = weights["kl"].clamp_min(1e-6) / weights["reconstruction"].clamp_min(1e-6)
-        return (beta / 4).log()[:, None] * self.slopes + _PACE * self.thresholds
+        return (beta / 4).log()[:, None] * self.slopes + _THRESHOLD_SCALE * self.thresholds
 
     def _decode(self, latent: Tensor, weights: Weights, code: Code) -> Tensor:
         # A latent that has shut off at this β is pure noise, which FiLM on later layers could not remove.

@@ -153,12 +153,12 @@ def test_serving_needs_no_feature_network(bundle, folder):
 def test_a_style_runs_from_one_for_the_photo_to_zero_for_the_painting(pretrained, painting):
     critic, painting = PerceptualLoss(SMALL, ["style"]), to_unit(torch.tensor(painting[None]))
     photo = to_unit(torch.tensor(load_sample_images().images[0][None, 100:292:4, 100:292:4]))
-    critic.study("style", painting)
-    unchanged = critic(photo, *critic.look_at(photo))
+    critic.set_style("style", painting)
+    unchanged = critic(photo, critic.reference(photo))
     assert unchanged["content"] == 0
     assert unchanged["style"].item() == pytest.approx(1, abs=0.05)
-    assert critic(painting, *critic.look_at(photo))["style"].item() == pytest.approx(0, abs=1e-6)
-    critic(painted := painting.clone().requires_grad_(), *critic.look_at(painting))["style"].backward()
+    assert critic(painting, critic.reference(photo))["style"].item() == pytest.approx(0, abs=1e-6)
+    critic(painted := painting.clone().requires_grad_(), critic.reference(painting))["style"].backward()
     assert painted.grad.isfinite().all()
 
 
@@ -168,7 +168,7 @@ def test_a_step_never_waits_for_the_host_and_compiles_whole(pretrained, photos, 
 
 def test_the_operators_folder_stands_in_for_the_hub(pretrained, folder, monkeypatch):
     photo, path = to_unit(torch.tensor(crops(1, seed=5))), folder / "model.safetensors"
-    with pytest.raises(Unreadable, match=f"YOTO_PRETRAINED_DIR holds no sound {SMALL}"):
+    with pytest.raises(Unreadable, match=f"YOTO_PRETRAINED_DIR holds no valid {SMALL}"):
         features.feature_maps(SMALL, photo)
     path.write_text("<html>")
     with pytest.raises(Unreadable, match="download it there"):

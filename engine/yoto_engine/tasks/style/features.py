@@ -1,6 +1,6 @@
 """The first layers of two ImageNet classifiers, as plain functions of their published tensors.
 
-They are no modules, so a model that uses them neither trains them nor stores them.
+They are not `nn.Module`s, so a model that uses them neither trains them nor stores them.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -33,7 +33,8 @@ class PretrainedSettings(BaseSettings):
 def vgg16(tensors: Tensors, maps: Tensor) -> Iterator[Tensor]:
     """relu1_2, relu2_2 and relu3_3 (Simonyan and Zisserman, 2015)."""
     for index, stage in enumerate(((0, 2), (5, 7), (10, 12, 14))):
-        maps = max_pool2d(maps, 2) if index else maps
+        if index > 0:
+            maps = max_pool2d(maps, 2)
         for layer in stage:
             weight, bias = tensors[f"features.{layer}.weight"], tensors[f"features.{layer}.bias"]
             maps = conv2d(maps, weight, bias, padding=1).relu_()
@@ -52,7 +53,8 @@ def resnet18(tensors: Tensors, maps: Tensor) -> Iterator[Tensor]:
             conv2d(maps, weight, None, stride, weight.shape[-1] // 2), mean, variance, scale, shift
         )
 
-    yield (maps := layer(maps, "conv1", "bn1", 2).relu_())
+    maps = layer(maps, "conv1", "bn1", 2).relu_()
+    yield maps
     maps = max_pool2d(maps, 3, 2, 1)
     for stage in (1, 2):
         for block, stride in ((f"layer{stage}.0", stage), (f"layer{stage}.1", 1)):
@@ -65,6 +67,8 @@ def resnet18(tensors: Tensors, maps: Tensor) -> Iterator[Tensor]:
 
 @dataclass(frozen=True)
 class Network:
+    """A pretrained feature network."""
+
     stages: Callable[[Tensors, Tensor], Iterator[Tensor]]
     #: The channels of each stage.
     channels: tuple[int, ...]
@@ -91,7 +95,7 @@ _LOADED: dict[str, tuple[Tensors, Tensor, Tensor]] = {}
 
 
 def feature_maps(name: FeatureNetwork, pictures: Tensor) -> list[Tensor]:
-    """From shallow to deep, for RGB pictures between 0 and 1. The first call loads the network."""
+    """Compute each stage's feature maps for RGB pictures between 0 and 1. The first call loads the network."""
     if (key := f"{name} on {pictures.device}") not in _LOADED:
         _LOADED[key] = _load(name, pictures.device)
     tensors, mean, deviation = _LOADED[key]
@@ -108,16 +112,16 @@ def _load(name: FeatureNetwork, device: torch.device) -> tuple[Tensors, Tensor, 
         list(network.stages(tensors, torch.zeros(1, 3, 16, 16)))
     except Exception as error:  # a download, a damaged file and a wrong one fail in unrelated ways
         problem = (
-            f"YOTO_PRETRAINED_DIR holds no sound {name}/{_FILE}; download it there"
+            f"YOTO_PRETRAINED_DIR holds no valid {name}/{_FILE}; download it there"
             if folder
             else f"{name} could not be loaded from the Hugging Face hub; try again, "
             f"or set YOTO_PRETRAINED_DIR to a folder that holds {name}/{_FILE}"
         )
         raise Unreadable(f"task.features: {problem}") from error
     mean, deviation = torch.tensor(_IMAGENET_MEAN_AND_DEVIATION, device=device)[..., None, None]
-    return {key: _placed(tensor, device) for key, tensor in tensors.items()}, mean, deviation
+    return {key: _to_device(tensor, device) for key, tensor in tensors.items()}, mean, deviation
 
 
-def _placed(tensor: Tensor, device: torch.device) -> Tensor:
+def _to_device(tensor: Tensor, device: torch.device) -> Tensor:
     layout = torch.channels_last if tensor.dim() == 4 else torch.contiguous_format
     return tensor.to(device, memory_format=layout, copy=True)

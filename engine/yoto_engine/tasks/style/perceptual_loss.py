@@ -1,5 +1,7 @@
 """The losses of Gatys et al. (2016), on scales that mean the same for every painting and photo."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -17,8 +19,20 @@ _ROOT_OFFSET = 0.01
 _TINY = 1e-12
 
 
+class Reference(NamedTuple):
+    """What the losses need to know about the original photos."""
+
+    #: Their feature maps at the content stage.
+    content: Tensor
+    #: Their distance from each style: `[photos, stages, styles]`.
+    distances: Tensor
+
+
 class PerceptualLoss(nn.Module):
-    """Judges a repainted photo. Its state is each style's Gram matrices, so it needs a painting once."""
+    """The content, style and smoothness losses of a repainted photo.
+
+    Its buffers hold each style's Gram matrices, so a stored model no longer needs the paintings.
+    """
 
     def __init__(self, network: FeatureNetwork, styles: list[str]):
         super().__init__()
@@ -27,32 +41,32 @@ class PerceptualLoss(nn.Module):
             self.register_buffer(f"gram{level}", torch.zeros(len(styles), channels * channels))
 
     @torch.no_grad()
-    def study(self, style: str, painting: Tensor) -> None:
-        for targets, gram in zip(self.buffers(), self._describe(painting)[1], strict=True):
+    def set_style(self, style: str, painting: Tensor) -> None:
+        for targets, gram in zip(self.buffers(), self._features(painting)[1], strict=True):
             targets[self.styles.index(style)] = gram[0]
 
-    def look_at(self, photos: Tensor) -> tuple[Tensor, Tensor]:
-        """What the photos show, and how far they are from the styles: `[photos, stages, styles]`."""
-        content, grams = self._describe(photos)
+    def reference(self, photos: Tensor) -> Reference:
+        content, grams = self._features(photos)
         least = torch.stack([_LEAST_DISTANCE * targets.square().mean(1) for targets in self.buffers()])
-        return content, self._distances(grams) + least + _TINY
+        return Reference(content, self._distances(grams) + least + _TINY)
 
-    def forward(self, painted: Tensor, own_content: Tensor, own_distances: Tensor) -> dict[str, Tensor]:
-        """Against what `look_at` saw in the photos.
+    def forward(self, painted: Tensor, reference: Reference) -> dict[str, Tensor]:
+        """Compute each loss relative to the original photos.
 
         An unchanged photo has `content` 0, and about 1 for each style and for `smoothness`.
         """
-        content, grams = self._describe(painted)
-        remaining = self._distances(grams) / own_distances
+        content, grams = self._features(painted)
+        remaining = self._distances(grams) / reference.distances
+        change = _mean((content - reference.content).square())
         steps = (_mean(painted.diff(dim=2).abs()) + _mean(painted.diff(dim=3).abs())) / 2
         return {
-            "content": _mean((content - own_content).square()) / (_mean(own_content.square()) + _TINY),
+            "content": change / (_mean(reference.content.square()) + _TINY),
             **dict(zip(self.styles, remaining.mean(1).unbind(1), strict=True)),
             "smoothness": steps / _TYPICAL_STEP,
         }
 
-    def _describe(self, pictures: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """What the pictures show, and how: the Gram matrices of each stage's features."""
+    def _features(self, pictures: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Return the content stage's feature maps, and the Gram matrices of every stage."""
         stages = feature_maps(self.network, pictures)
         return stages[_CONTENT_STAGE].float(), [_gram(maps) for maps in stages]
 

@@ -1,7 +1,7 @@
-"""The task `style`: a painter to train, and a critic that holds the styles."""
+"""The task `style`: a network that repaints photos, trained under perceptual losses."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -12,8 +12,10 @@ from yoto_engine.formats.ports import Array
 from yoto_engine.nn.convolutions import to_unit
 from yoto_engine.nn.film import Conditioner
 from yoto_engine.nn.weights import Weights
-from yoto_engine.task.protocol import Batch, Defaults, Task
-from yoto_engine.tasks.style.perceptual_loss import PerceptualLoss
+from yoto_engine.task.metrics import Scores, mean
+from yoto_engine.task.protocol import Batch, Task
+from yoto_engine.task.trainable import Defaults
+from yoto_engine.tasks.style.perceptual_loss import PerceptualLoss, Reference
 from yoto_engine.tasks.style.transform_net import TransformNet
 from yoto_spec.job.tasks.config import picture_column
 from yoto_spec.job.tasks.style import FeatureNetwork, StyleConfig
@@ -54,6 +56,7 @@ class Style(Task[StyleConfig, StyleBlueprint]):
     def __init__(self, blueprint: StyleBlueprint, space: WeightSpace):
         super().__init__(blueprint, space)
         self.conditioner = Conditioner(space.ranges, damping=0.5)
+        # Stored models have their tensors under the names `painter` and `critic`.
         self.painter = TransformNet(blueprint.width, self.conditioner)
         self.critic = PerceptualLoss(blueprint.features, blueprint.styles)
         image = [Port(name="image", type="image", shape=(0, 0, 3))]
@@ -62,35 +65,45 @@ class Style(Task[StyleConfig, StyleBlueprint]):
     def attach(self, config: StyleConfig, datasets: Mapping[str, Table]) -> None:
         paintings = {style: _painting(config, datasets[f"styles.{style}"]) for style in config.styles}
         for style, painting in paintings.items():
-            self.critic.study(style, painting.to(self.device))
+            self.critic.set_style(style, painting.to(self.device))
 
     def defaults(self, rows: int) -> Defaults:
         return Defaults(steps=8000, batch_size=8, lr=6e-3, validations=4, chunk=8)
 
-    def examples(self, rows: Rows) -> Batch:
-        return {"image": torch.from_numpy(self.sample_inputs(rows)["image"])}
+    def examples(self, rows: Rows) -> Tensor:
+        return torch.from_numpy(self.sample_inputs(rows)["image"])
 
     def sample_inputs(self, rows: Rows) -> dict[str, Array]:
         side = self.blueprint.image_size
         return {"image": rows.read(Port(name=self.blueprint.column, type="image", shape=(side, side, 3)))}
 
-    def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
-        seen = batch if "/content" in batch else self.precompute(batch)
-        painted = self._paint(to_unit(batch["image"]), weights)
-        losses: dict[str, Tensor] = self.critic(painted, seen["/content"], seen["/distances"])
-        return losses
+    def losses(self, batch: Tensor, weights: Weights) -> dict[str, Tensor]:
+        photos = to_unit(batch)
+        return self._losses(photos, self.critic.reference(photos), weights)
 
-    def precompute(self, batch: Batch) -> Batch:
-        content, distances = self.critic.look_at(to_unit(batch["image"]))
-        return {"/content": content, "/distances": distances}
+    def scorer(self, batch: Tensor) -> Callable[[Weights], Scores]:
+        photos = to_unit(batch)
+        reference = self.critic.reference(photos)
+
+        def scores(weights: Weights) -> Scores:
+            return Scores(
+                {term: mean(loss) for term, loss in self._losses(photos, reference, weights).items()}
+            )
+
+        return scores
+
+    def _losses(self, photos: Tensor, reference: Reference, weights: Weights) -> dict[str, Tensor]:
+        losses: dict[str, Tensor] = self.critic(self._paint(photos, weights), reference)
+        return losses
 
     def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
         return {"image": self._paint(to_unit(inputs["image"]), weights).permute(0, 2, 3, 1)}
 
     def _paint(self, photos: Tensor, weights: Weights) -> Tensor:
-        """Under two squared losses, the optimum lies between their targets in the ratio of their weights.
+        """Repaint photos, and blend the result with them by the share of the weights that is not `content`'s.
 
-        The network starts from that, so low weights leave the photo nearly as it is from the first step.
+        That blend is the optimum under two squared losses. With it built in, low style weights leave a photo
+        nearly as it is from the first step.
         """
         total = torch.stack([weights[term] for term in self.space.terms]).sum(0)
         strength = 1 - weights["content"] / total.clamp_min(1e-12)
@@ -99,7 +112,7 @@ class Style(Task[StyleConfig, StyleBlueprint]):
 
 
 def _painting(config: StyleConfig, table: Table) -> Tensor:
-    """A style's picture in its own proportions, with the area that the job asks for."""
+    """Read a style's picture in its own proportions, with the area of a square of `style_size`."""
     column = picture_column(table.profile, config.kind)
     assert column.image_shape is not None
     height, width, _ = column.image_shape

@@ -22,6 +22,8 @@ def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> n
 
 
 class _Layer(nn.Module):
+    """A convolution, instance normalisation and FiLM."""
+
     def __init__(self, convolution: nn.Conv2d, conditioner: Conditioner):
         super().__init__()
         self.convolution = convolution
@@ -47,7 +49,7 @@ class _Residual(nn.Module):
 
 
 class TransformNet(nn.Module):
-    """From RGB pictures between 0 and 1 to the same, at any size."""
+    """Maps RGB pictures between 0 and 1 to repainted ones, at any size."""
 
     grain: Tensor
 
@@ -70,14 +72,15 @@ class TransformNet(nn.Module):
         nn.init.zeros_(self.keep.layer.weight)
 
     def forward(self, pictures: Tensor, code: Code, strength: Tensor) -> Tensor:
-        """`strength`, one per picture and from 0 to 1, is how far the paint covers it."""
+        """Blend each picture with its repainted form, by its `strength` from 0 to 1."""
         centred = 2 * pictures - 1
         # No picture in training is long enough to be shrunk.
-        paint = (self._strokes if self.training else self._enlarged_strokes)(centred, code).float()
-        canvas: Tensor = (self.keep(centred, code) + paint) / 2 + 0.5
+        paint = self._strokes(centred, code) if self.training else self._enlarged_strokes(centred, code)
+        canvas: Tensor = (self.keep(centred, code) + paint.float()) / 2 + 0.5
         return (pictures + strength[:, None, None, None] * (canvas - pictures)).clamp(0, 1)
 
     def _enlarged_strokes(self, pictures: Tensor, code: Code) -> Tensor:
+        """Paint at a size of at most `_LONGEST_SIDE`, and scale the result back up."""
         height, width = pictures.shape[2:]
         shrink = (torch.sym_max(height, width) - 1) // _LONGEST_SIDE + 1
         size = (height - 1) // shrink + 1, (width - 1) // shrink + 1
@@ -104,5 +107,5 @@ class TransformNet(nn.Module):
 
 
 def _crop(maps: Tensor, like: Tensor) -> Tensor:
-    """Halving rounds an odd side up, so doubling it again leaves one row or column too many."""
+    """Cut `maps` to the size of `like`. Halving an odd side and doubling it leaves one pixel too many."""
     return maps[:, :, : like.shape[2], : like.shape[3]]
