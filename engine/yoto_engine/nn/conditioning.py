@@ -116,6 +116,7 @@ class Conditioned(nn.Module):
         self._keep_frozen_in_eval()
         self.register_state_dict_post_hook(_add_record)
         self.register_load_state_dict_pre_hook(_before_loading)
+        self.register_load_state_dict_post_hook(_after_loading)
 
     def _start_afresh(self, earlier_films: list[Attached]) -> None:
         for film in earlier_films:
@@ -309,7 +310,7 @@ class Conditioned(nn.Module):
         """Which layers are conditioned, which are idle or were skipped and why, and the parameters added."""
         idle = self.idle_layers()
         for film in self._films:
-            if self._prober.has_run and film.layout is None and not film.trained_without_layout:
+            if self._prober.has_run and film.layout is None and not film.has_learnt:
                 idle.setdefault(film.name, "no call has reached it yet")
         conditioned = [film.name for film in self._films if film.name not in idle]
         added = sum(map(count_parameters, [self.conditioner, *self._films]))
@@ -385,22 +386,17 @@ class _SavedRecord(Record):
 
     #: In the order in which the conditioner reads them.
     ranges: dict[str, Range]
-    trained_without_layout: list[str] = []
 
 
 def _add_record(network: Conditioned, state: dict[str, Tensor], prefix: str, _: object) -> None:
     if network.saves_ranges and network.space.ranges:
         record = _SavedRecord(
             ranges={term: network.space.ranges[term] for term in network.conditioner.terms},
-            trained_without_layout=[
-                film.name for film in network._films if film.trained_without_layout and film.layout is None
-            ],
         )
         state[prefix + _RECORD] = torch.tensor(list(record.model_dump_json().encode()), dtype=torch.uint8)
 
 
 def _before_loading(network: Conditioned, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    record = None
     if (saved := state.pop(prefix + _RECORD, None)) is not None:
         record = _SavedRecord.model_validate_json(bytes(saved.round().int().tolist()))
         if record.ranges != network.space.ranges:
@@ -411,9 +407,12 @@ def _before_loading(network: Conditioned, state: dict[str, Tensor], prefix: str,
             )
         network.conditioner.terms = list(record.ranges)
     network.follow(state, prefix)
+
+
+def _after_loading(network: Conditioned, _: object) -> None:
     for film in network._films:
-        if record is not None and film.name in record.trained_without_layout:
-            film.trained_without_layout, film.idle = True, None
+        if film.coefficients.any():
+            film.has_learnt, film.idle = True, None
 
 
 @torch.compiler.assume_constant_result

@@ -102,8 +102,8 @@ class Attached(Film):
         self.layout: Layout | None = None
         #: Why it has none. An idle layer never acts, at any weights.
         self.idle: str | None = None
-        #: It has trained at one λ per batch without a layout, so leaving it idle would change the network.
-        self.trained_without_layout = False
+        #: It learnt something before its layout was known, so leaving it idle would change the network.
+        self.has_learnt = False
         layer.film = self
         self._hook = None if isinstance(layer, RECURRENT) else layer.register_forward_hook(_after_layer)
         if isinstance(layer, RECURRENT):
@@ -140,7 +140,7 @@ class Attached(Film):
         shape[channel_axis] = self.channels.size
         if call.weights.uniform:
             if self.layout is None and torch.is_grad_enabled() and not torch.compiler.is_compiling():
-                self.trained_without_layout = True
+                self.has_learnt = True
             return code, shape
         layout = self._layout_in(call, features, channel_axis, code.shape[0], usual_axis)
         shape[layout.axis] = features.shape[layout.axis]

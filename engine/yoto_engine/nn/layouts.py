@@ -59,8 +59,10 @@ def fingerprint(output: Tensor, channel_axis: int) -> Tensor:
     return (channels_last * mixture).sum(-1, keepdim=True).movedim(-1, channel_axis).nan_to_num(0, 0, 0)
 
 
-def find_layouts(observe: Callable[[Any], Observed], inputs: Any, axis: int) -> dict[str, Layout | str]:
-    """For each layer that runs, its layout, or the reason why it has none.
+def find_layouts(
+    observe: Callable[[Any], Observed], inputs: Any, axis: int
+) -> dict[str, Layout | str | None]:
+    """For each layer that runs, its layout, why it has none, or `None` if these inputs cannot tell.
 
     `observe` runs the module on inputs like `inputs`, whose examples lie along `axis`, with the same noise.
     """
@@ -74,7 +76,7 @@ def find_layouts(observe: Callable[[Any], Observed], inputs: Any, axis: int) -> 
             continue
     b_last, b_first = [*orders, three, three][:2]
 
-    layouts: dict[str, Layout | str] = {}
+    layouts: dict[str, Layout | str | None] = {}
     for name, calls in three.items():
         if 3 * len(two.get(name, ())) == 2 * len(calls):
             layouts[name] = "it is called for each example in turn"
@@ -125,7 +127,7 @@ def _batch(inputs: Any, axis: int, examples: list[list[Tensor]]) -> Any:
     return map_tensors(replace, inputs)
 
 
-def _layout(aa: Tensor, aaa: Tensor, aab: Tensor, baa: Tensor) -> Layout | str:
+def _layout(aa: Tensor, aaa: Tensor, aab: Tensor, baa: Tensor) -> Layout | str | None:
     """The layout in one call of a layer, from its outputs for four batches of the examples a and b."""
     if aa.shape == aaa.shape:
         return "it sees no examples"
@@ -154,7 +156,7 @@ def _layout(aa: Tensor, aaa: Tensor, aab: Tensor, baa: Tensor) -> Layout | str:
     ]
     if len(layouts) > 1:
         layouts = [each for each in layouts if _same(example(aaa, each, 0), example(aaa, each, 2))]
-    return layouts[0] if len(layouts) == 1 else "the order of the examples in its rows is unclear"
+    return layouts[0] if len(layouts) == 1 else None
 
 
 def _same(ours: Tensor, theirs: Tensor) -> bool:
@@ -163,11 +165,11 @@ def _same(ours: Tensor, theirs: Tensor) -> bool:
     return not ours.numel() or bool((ours - theirs).abs().max() <= _TOLERANCE * ours.abs().max())
 
 
-def _common(calls: list[Layout | str]) -> Layout | str:
+def _common(calls: list[Layout | str | None]) -> Layout | str | None:
     """One layout that holds in every call of a layer."""
     layouts = [call for call in calls if isinstance(call, Layout)]
     if len(layouts) < len(calls):
-        return next(call for call in calls if isinstance(call, str))
+        return next((call for call in calls if isinstance(call, str)), None)
     widest = max(layouts, key=lambda layout: layout.rows_per_example)
     for layout in layouts:
         # Stacked views may differ in number from call to call, and runs in length.

@@ -41,12 +41,11 @@ class Prober:
     """Finds layouts, and remembers them for each kind of input."""
 
     def __init__(self) -> None:
-        self._found: dict[Hashable, dict[str, Layout]] = {}
-        self._failed: set[Hashable] = set()
+        self._found: dict[Hashable, dict[str, Layout] | None] = {}
 
     @property
     def has_run(self) -> bool:
-        return bool(self._found)
+        return any(layouts is not None for layouts in self._found.values())
 
     def layouts(
         self, module: nn.Module, films: Sequence[Attached], inputs: Any, axis: int
@@ -55,15 +54,16 @@ class Prober:
         kind = (module.training, _kind_of(inputs, axis))
         if kind in self._found or torch.compiler.is_exporting():  # an export's tensors have no values
             return self._found.get(kind)
-        # A tensor that is no part of the batch may happen to be as long, so another size gets another try.
+        # A probe that leaves doubt holds only for its batch size. One example may be too few to tell by, and
+        # a tensor that is no part of the batch may happen to be as long as the batch.
         attempt = (kind, batch_size(inputs, axis))
         with _PROBING:
-            if kind not in self._found and attempt not in self._failed:
-                if (found := _probe(module, films, inputs, axis)) is None:
-                    self._failed.add(attempt)
-                else:
-                    self._found[kind] = _adopt(found, films)
-        return self._found.get(kind)
+            if attempt not in self._found:
+                found = _probe(module, films, inputs, axis)
+                self._found[attempt] = None if found is None else _adopt(found, films)
+                if found is not None and None not in found.values():
+                    self._found[kind] = self._found[attempt]
+        return self._found[attempt]
 
 
 def _kind_of(inputs: Any, axis: int) -> Hashable:
@@ -80,7 +80,7 @@ def _kind_of(inputs: Any, axis: int) -> Hashable:
 
 def _probe(
     module: nn.Module, films: Sequence[Attached], inputs: Any, axis: int
-) -> dict[str, Layout | str] | None:
+) -> dict[str, Layout | str | None] | None:
     # Gradients cost memory, but a module that differentiates its own output needs them.
     for gradients in (False, True):
         try:
@@ -113,14 +113,15 @@ def _observe(module: nn.Module, calls: Calls, inputs: Any) -> Observed:
     return call.observed
 
 
-def _adopt(found: dict[str, Layout | str], films: Sequence[Attached]) -> dict[str, Layout]:
+def _adopt(found: dict[str, Layout | str | None], films: Sequence[Attached]) -> dict[str, Layout]:
     """Tell each layer its layout or why it is idle, and give the layouts."""
     for film in films:
         layout = found.get(film.name)
         if isinstance(layout, Layout):
             film.layout = layout
-        elif layout is not None and film.layout is None and not film.trained_without_layout:
+        elif layout is not None and film.layout is None and not film.has_learnt:
             film.idle = layout
+            film.coefficients.data.zero_()
     return {name: layout for name, layout in found.items() if isinstance(layout, Layout)}
 
 

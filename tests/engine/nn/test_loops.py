@@ -1,5 +1,6 @@
 """A conditioned network in other people's training loops."""
 
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
@@ -193,3 +194,12 @@ def test_a_whole_network_can_be_saved_by_torch(tmp_path):
     torch.save(network, tmp_path / "network.pt")
     for copy in (deepcopy(network), torch.load(tmp_path / "network.pt", weights_only=False)):
         assert_close(copy(inputs, weights={"a": [1, 5]}), expected)
+
+
+def test_the_manuals_loop_learns_two_quantiles():
+    page = (Path(__file__).parents[3] / "docs/conditioning.md").read_text()
+    torch.manual_seed(0)
+    scope = {}
+    exec(*re.findall(r"```python\n(.*?)```", page, re.DOTALL), scope)
+    # Of a normal distribution around 1.5, the quantiles 1/11 and 10/11.
+    assert [scope["low"].item(), scope["high"].item()] == pytest.approx([1.5 - 1.335, 1.5 + 1.335], abs=0.4)

@@ -95,7 +95,7 @@ _LOADED: dict[str, tuple[Tensors, Tensor, Tensor]] = {}
 
 
 def feature_maps(name: FeatureNetwork, pictures: Tensor) -> list[Tensor]:
-    """Compute each stage's feature maps for RGB pictures between 0 and 1. The first call loads the network."""
+    """Compute each stage's features of RGB pictures between 0 and 1. The first call loads the network."""
     if (key := f"{name} on {pictures.device}") not in _LOADED:
         _LOADED[key] = _load(name, pictures.device)
     tensors, mean, deviation = _LOADED[key]
