@@ -1,5 +1,5 @@
-"""The user's own network.
+"""A user's own module and losses as an installed task.
 
-`conditioning` makes any module read λ, and `network` puts it behind the task protocol. `fitting` trains
-that on torch datasets, in a notebook; `declaring` makes it an installable task, for uploaded columns.
+`declaring` has `as_task`, `columns` what a job may say, `sides` the tensors that columns become, and `task`
+the task itself.
 """

@@ -1,49 +1,47 @@
-"""Which columns of a dataset a user's module takes and learns to give, and the tensors that they become."""
+"""What a job says about a user's module: the columns that it takes, and those that it learns to give."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Literal
 
-import numpy as np
-import torch
 from pydantic import Field
-from torch import Tensor
 
-from yoto_engine.dataset.rows import Rows
-from yoto_engine.formats.ports import COLUMNS, Array
-from yoto_engine.nn.convolutions import picture_shape, to_unit
-from yoto_engine.task.protocol import Batch
 from yoto_spec.datasets import Column, Profile
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.job.tasks.config import MOST_CLASSES, Side, TaskConfig
-from yoto_spec.model.manifest import Port
-from yoto_spec.schema import Record
 
 Names = str | Annotated[list[str], Field(min_length=1)]
+#: How a task reads its input columns. `columns` is numbers or a picture, whichever the job names.
+InputKind = Literal["columns", "integers", "sequence", "integer sequence", "text"]
 
 
 class ModuleConfig(TaskConfig):
     """The `task` of a job that trains a user's module. Subclass it to add the module's own settings."""
 
-    #: One column of pictures, or columns of numbers.
+    #: Set by `as_task`.
+    input_kind: ClassVar[InputKind] = "columns"
+
+    #: Columns of numbers, or one column of pictures, text or sequences.
     input: Names
     #: One column of pictures or of classes, or columns of numbers. Without it, the input is its own target.
     target: Names | None = None
-    #: The target's numbers are the labels of classes.
+    #: The target's numbers, or the values of its pixels, are the labels of classes.
     classes: bool = False
     #: The side of the pictures, or of the crops, that the module trains on; by default their own, up to 64.
     image_size: Side | None = None
 
     def sides(self, data: Profile) -> tuple[list[Column], list[Column]]:
-        """The columns of the input, and those of the target."""
-        inputs = _find(data, self.input, "task.input", {"image"})
+        """Find the columns of the input and those of the target."""
+        inputs = self._inputs(data)
         if self.target is None:
             if self.classes:
                 raise InvalidInput("task.target: classes need one; name the column of their labels")
+            if self.input_kind != "columns":
+                raise InvalidInput(f"task.target: {self.kind} needs one; name the column to predict")
             return inputs, inputs
         targets = _find(data, self.target, "task.target", {"image", "category"})
         first = targets[0]
-        if self.classes and (targets[1:] or first.type == "image"):
+        if self.classes and len(targets) > 1:
             raise InvalidInput("task.classes: it needs one column of labels as the target; name only that")
-        if self.has_classes(first) and not 2 <= first.distinct <= MOST_CLASSES:
+        if self.has_labels(first) and not 2 <= first.distinct <= MOST_CLASSES:
             raise InvalidInput(
                 f"task.target: {quote(first.name)} has {first.distinct:,} classes; "
                 f"give it 2 to {MOST_CLASSES:,}"
@@ -56,8 +54,19 @@ class ModuleConfig(TaskConfig):
                 )
         return inputs, targets
 
-    def has_classes(self, target: Column) -> bool:
-        return self.classes or target.type == "category"
+    def _inputs(self, data: Profile) -> list[Column]:
+        if self.input_kind in ("columns", "integers"):
+            return _find(data, self.input, "task.input", {"image"} if self.input_kind == "columns" else set())
+        # A column with few distinct cells is uploaded as a category.
+        first, *others = (data.column(name, "task.input") for name in _listed(self.input))
+        if others or first.type not in ("text", "category"):
+            cells = "text" if self.input_kind == "text" else "lists of numbers, such as [3, 17, 5]"
+            raise InvalidInput(f"task.input: {self.kind} takes one column of {cells}; name only that")
+        return [first]
+
+    def has_labels(self, target: Column) -> bool:
+        """Whether each row of the target is the label of one class."""
+        return target.type == "category" or (self.classes and target.type != "image")
 
     def columns(self, data: Profile) -> list[Column]:
         inputs, targets = self.sides(data)
@@ -65,87 +74,20 @@ class ModuleConfig(TaskConfig):
 
     def labelled(self, data: Profile) -> list[str]:
         _, (target, *_) = self.sides(data)
-        return [target.name] if self.has_classes(target) else []
+        return [target.name] if self.has_labels(target) else []
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else names
 
 
 def _find(data: Profile, names: Names, field: str, alone: set[str]) -> list[Column]:
-    """Numbers may come together. A column of a type in `alone` must be the only one."""
-    columns = [data.column(name, field) for name in ([names] if isinstance(names, str) else names)]
+    """Find several number columns, or one column of a type in `alone`."""
+    columns = [data.column(name, field) for name in _listed(names)]
     for column in columns:
-        if column.type != "number" and (columns[1:] or column.type not in alone):
+        if column.type != "number" and (len(columns) > 1 or column.type not in alone):
+            otherwise = f", or one {' or '.join(sorted(alone))} column" if alone else ""
             raise InvalidInput(
-                f"{field}: {quote(column.name)} has the type {column.type}; "
-                f"name number columns, or one {' or '.join(sorted(alone))} column"
+                f"{field}: {quote(column.name)} has the type {column.type}; name number columns{otherwise}"
             )
     return columns
-
-
-class Columns(Record):
-    """A module's input or target: one picture, one class, or some numbers."""
-
-    ports: list[Port]
-
-    @classmethod
-    def draft(cls, columns: list[Column], training: Rows, side: int | None, classes: bool = False) -> Self:
-        first = columns[0]
-        if first.type == "image":
-            return cls(ports=[Port(name=first.name, type="image", shape=picture_shape(first, side))])
-        if classes:
-            return cls(ports=[Port(name=first.name, type="category", labels=training.labels(first.name)[1])])
-        return cls(ports=[_number_port(column, training) for column in columns])
-
-    @property
-    def type(self) -> str:
-        return self.ports[0].type
-
-    @property
-    def key(self) -> str:
-        """The name of its array among an operation's inputs."""
-        return self.ports[0].name if self.type == "image" else COLUMNS
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Of one example, as the module takes or gives it."""
-        if self.type == "image":
-            height, width, channels = self.ports[0].shape
-            return channels, height, width
-        return (len(self.ports[0].labels or self.ports),)
-
-    def read(self, rows: Rows) -> Array:
-        return rows.inputs(self.ports)[self.key]
-
-    def to_tensor(self, stored: Tensor) -> Tensor:
-        """Pictures from 0 to 1 with channels first, class indices, or numbers with the median for a blank."""
-        if self.type == "image":
-            return to_unit(stored).contiguous()
-        if self.type == "category":
-            return stored[:, 0].long()
-        filled = [
-            torch.where(values.isnan(), float(port.example or 0), values)
-            for port, values in zip(self.ports, stored.float().unbind(1), strict=True)
-        ]
-        return torch.stack(filled, dim=1)
-
-    @property
-    def outputs(self) -> list[Port]:
-        if self.type != "category":
-            return self.ports
-        (port,) = self.ports
-        return [
-            port,
-            Port(name=f"{port.name}_probability", type="tensor", shape=self.shape, labels=port.labels),
-        ]
-
-    def answer(self, output: Tensor) -> Batch:
-        """The module's output under the names of `outputs`."""
-        if self.type == "image":
-            values: tuple[Tensor, ...] = (output.permute(0, 2, 3, 1),)
-        else:
-            values = (output.argmax(1), output.softmax(1)) if self.type == "category" else output.unbind(1)
-        return {port.name: value for port, value in zip(self.outputs, values, strict=True)}
-
-
-def _number_port(column: Column, training: Rows) -> Port:
-    values = training.numbers(column.name)
-    median = None if np.isnan(values).all() else float(np.nanmedian(values))
-    return Port(name=column.name, type="number", decimal=column.decimal, example=median)

@@ -1,36 +1,24 @@
-"""A user's module and losses as a task that can be installed, trained by a job and served."""
+"""`as_task`: a user's module and losses as a task that can be installed, trained by a job and served."""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, TypeVar, get_args
 
-import torch
-from pydantic import JsonValue
-from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch import nn
 
-from yoto_engine.dataset.rows import Rows
-from yoto_engine.formats.ports import Array
+from yoto_engine.export.text import Text
 from yoto_engine.nn.conditioning import Ranges, parse_training
-from yoto_engine.nn.weights import Weights
-from yoto_engine.task.protocol import Batch, Defaults, Task
-from yoto_engine.tasks.custom.columns import Columns, ModuleConfig
-from yoto_engine.tasks.custom.crops import random_crop, windows
-from yoto_engine.tasks.custom.network import Measure, Network, Objective
+from yoto_engine.nn.placement import Patterns
+from yoto_engine.task.protocol import Task
+from yoto_engine.task.trainable import Defaults
+from yoto_engine.tasks.custom.columns import InputKind, ModuleConfig
+from yoto_engine.tasks.custom.objective import Measure, Objective
+from yoto_engine.tasks.custom.task import Declaration, ModuleTask, Shape
 from yoto_spec.datasets import Profile
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.job.weights import Term, WeightSpace
-from yoto_spec.model.manifest import Operation, Port
-from yoto_spec.schema import Record, parse
 
 Own = TypeVar("Own", bound=ModuleConfig)
-Shape = tuple[int, ...]
-
-_CROP = 64
-# Crops are drawn from a window this many times their side, which bounds what a large photo costs to hold.
-_WINDOW = 4
-_VALUES_PER_CHUNK = 2**18
+Plain = Literal["columns", "integers", "sequence", "integer sequence"]
 
 
 def as_task(
@@ -41,115 +29,63 @@ def as_task(
     metrics: Mapping[str, Measure] | None = None,
     config: type[Own] = ModuleConfig,  # type: ignore[assignment]
     defaults: Defaults | None = None,
+    input: Plain | Text | Callable[[Own], Text] = "columns",
+    outputs: Sequence[str] = (),
+    include: Patterns = None,
+    exclude: Patterns = None,
     any_size: bool = False,
+    batch_losses: bool = False,
     replayable: bool = False,
     bfloat16: bool = False,
 ) -> type[Task[Any, Any]]:
-    """A task for the entry point group `yoto.tasks`. `weights` and `defaults` hold where a job is silent.
+    """Make a task for the entry point group `yoto.tasks`.
 
-    `build(config, input_shape, output_shape)` makes the module, given the shapes of one example.
-    With `any_size`, it turns a picture of any size into one of that size.
+    Args:
+        build: Makes the module from the job's config and the shapes of one example's input and output.
+        losses: Named functions of the module's output and the target, with one value per example.
+        weights: Each loss's weight or range, where a job gives none.
+        metrics: More functions like the losses, for the front and for goals.
+        config: A subclass of `ModuleConfig` with the module's own settings.
+        defaults: The length, batch size and rate of training, where a job gives none.
+        input: How the input columns are read. A `Text` may also be made by a function of the config.
+        outputs: Entries of the dict that the module returns, to be served besides its first tensor.
+        include: The submodules to condition, as for `condition`.
+        exclude: The submodules to leave alone.
+        any_size: The module turns a picture of any size into one of that size.
+        batch_losses: Some losses are one value for a whole batch, which then shares one λ.
+        replayable: A GPU may replay a step as a CUDA graph.
+        bfloat16: A GPU may use autocast.
     """
-    declared = _Declaration(build, Objective(losses, metrics or {}), defaults, any_size)
+    Objective(losses, metrics)  # refuses what it cannot use
     terms = WeightSpace.of(dict.fromkeys(losses, Term()), parse_training(weights).weights).terms
+    if isinstance(input, str) and input not in get_args(Plain):
+        raise InvalidInput(f"input is {quote(input)}; give a Text, or one of {', '.join(get_args(Plain))}")
+    kind: InputKind = input if isinstance(input, str) else "text"
+
+    def text(own: Own) -> Text:
+        assert not isinstance(input, str)
+        return input if isinstance(input, Text) else input(own)
 
     class Config(config):  # type: ignore[valid-type,misc]
+        input_kind: ClassVar[InputKind] = kind
+
         def terms(self, data: Profile) -> dict[str, Term]:
             inputs, targets = self.sides(data)
             if any_size and {inputs[0].type, targets[0].type} != {"image"}:
                 raise InvalidInput(f"task: {self.kind} turns pictures into pictures; name two image columns")
             return terms
 
+    declared = Declaration(
+        build=build,
+        losses=losses,
+        metrics=metrics or {},
+        defaults=defaults,
+        text=text if kind == "text" else None,
+        outputs=[outputs] if isinstance(outputs, str) else outputs,
+        include=include,
+        exclude=exclude,
+        any_size=any_size,
+        batch_losses=batch_losses,
+    )
     settings = {"declared": declared, "config_type": Config, "replayable": replayable, "autocast": bfloat16}
-    return type("Declared", (_OnColumns,), settings)
-
-
-@dataclass(frozen=True)
-class _Declaration:
-    build: Callable[[Any, Shape, Shape], nn.Module]
-    objective: Objective
-    defaults: Defaults | None
-    any_size: bool
-
-
-class ModuleBlueprint(Record):
-    config: dict[str, JsonValue]
-    input: Columns
-    target: Columns
-
-
-class _OnColumns(Network[ModuleConfig, ModuleBlueprint]):
-    declared: ClassVar[_Declaration]
-    blueprint_type = ModuleBlueprint
-
-    @classmethod
-    def draft(cls, config: ModuleConfig, training: Rows) -> ModuleBlueprint:
-        inputs, targets = config.sides(training.table.profile)
-        source = Columns.draft(inputs, training, config.image_size)
-        target = Columns.draft(targets, training, config.image_size, config.has_classes(targets[0]))
-        if cls.declared.any_size:
-            assert inputs[0].image_shape
-            window = [min(side, _WINDOW * (config.image_size or _CROP)) for side in inputs[0].image_shape[:2]]
-            source, target = (Columns(ports=[_sized(each.ports[0], *window)]) for each in (source, target))
-        return ModuleBlueprint(config=config.model_dump(mode="json"), input=source, target=target)
-
-    def __init__(self, blueprint: ModuleBlueprint, space: WeightSpace):
-        config = parse(self.config_type, blueprint.config, "task")
-        module = self.declared.build(config, blueprint.input.shape, blueprint.target.shape)
-        super().__init__(blueprint, space, module, self.declared.objective)
-        self.network.saves_ranges = False  # the job or the manifest has them
-        self.crop = config.image_size or _CROP
-        ports = [blueprint.input.ports, blueprint.target.outputs]
-        inputs, outputs = ([_sized(each[0], 0, 0)] for each in ports) if self.declared.any_size else ports
-        self.operations = {"predict": Operation(inputs=inputs, outputs=outputs)}
-        self._check_output()
-
-    @torch.no_grad()
-    def _check_output(self) -> None:
-        """This first call also shows the network where its layers keep the examples."""
-        found = tree_leaves(self.network.eval()(torch.zeros(2, *self.blueprint.input.shape)))[0].shape
-        if found != (2, *(wanted := self.blueprint.target.shape)):
-            raise InvalidInput(
-                f"task.target: it needs an output of shape {list(wanted)} for each example, and the module "
-                f"gives {list(found[1:])}; build the module for the shapes that it is given"
-            )
-
-    def defaults(self, rows: int) -> Defaults:
-        usual = self.declared.defaults or super().defaults(rows)
-        fitting = max(_VALUES_PER_CHUNK // math.prod(self.blueprint.input.shape), 1)
-        return replace(usual, chunk=min(usual.chunk, fitting))
-
-    def examples(self, rows: Rows) -> Batch:
-        inputs, target = map(torch.from_numpy, self._read(rows, self.blueprint.input, self.blueprint.target))
-        ports = self.blueprint.target.ports
-        if self.blueprint.config["target"] and ports[0].type != "image":
-            unusable = target.isnan() | (target < 0) if ports[0].type == "category" else target.isnan()
-            for row, column in unusable.nonzero()[:1].tolist():
-                raise InvalidInput(
-                    f"dataset: in data row {rows.index[row] + 1}, {quote(ports[column].name)} "
-                    "is blank, or a class that training never saw; correct or remove the row"
-                )
-        return {"input": inputs, "target": target}
-
-    def sample_inputs(self, rows: Rows) -> dict[str, Array]:
-        return {self.blueprint.input.key: self._read(rows, self.blueprint.input)[0]}
-
-    def _read(self, rows: Rows, *sides: Columns) -> list[Array]:
-        if not self.declared.any_size:
-            return [side.read(rows) for side in sides]
-        return windows(rows, [side.ports[0] for side in sides], *self.blueprint.input.shape[1:])
-
-    def pair(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        pair = [batch["input"], batch["target"]]
-        inputs, target = random_crop(pair, self.crop) if self.declared.any_size and self.training else pair
-        return self.blueprint.input.to_tensor(inputs), self.blueprint.target.to_tensor(target)
-
-    def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
-        source = self.blueprint.input
-        output = self.network(source.to_tensor(inputs[source.key]), weights=weights)
-        # What a module returns after its first tensor, such as a latent code, is for the losses alone.
-        return self.blueprint.target.answer(tree_leaves(output)[0])
-
-
-def _sized(port: Port, height: int, width: int) -> Port:
-    return port.model_copy(update={"shape": (height, width, port.shape[2])})
+    return type("Declared", (ModuleTask,), settings)

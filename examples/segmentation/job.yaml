@@ -1,0 +1,6 @@
+model: segmenter
+dataset: scans.npz # two arrays, `picture` and `mask`; a mask has one pixel value for each class
+task:
+  kind: segmentation
+  input: picture
+  target: mask
