@@ -19,7 +19,7 @@ from tests.support.runs import Run, fit, supervised
 from yoto_engine.dataset.table import Table
 from yoto_spec.errors import TrainingFailed
 
-RULES = ["sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "ftrl", "newton_cg"]
+RULES = ["sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam", "muon", "ftrl", "newton_cg"]
 SCHEDULES = ["constant", "piecewise", "performance", "exponential", "power", "cosine"]
 HOUSING = supervised("median_house_value", "squared_error")
 STEPS = 800

@@ -1,12 +1,15 @@
-"""A default learning rate that does not destroy what a network has already learnt."""
+"""The default learning rate for a user's network: brisk for a new one, and safe for a pretrained one."""
 
 import math
+from collections.abc import Iterable
 from statistics import median
 
 import torch
 from torch import Tensor, nn
 
-_FROM_SCRATCH = 2e-3
+# Adam moves all of a unit's weights at once, so the rate that a new layer bears falls with its inputs.
+_RATE_TIMES_INPUTS = 1.5
+_LOWEST_FROM_SCRATCH, _HIGHEST_FROM_SCRATCH = 2e-3, 1e-2
 # For the new layers of a pretrained network: a head, an adapter or the conditioning.
 _NEW_LAYERS = 1e-3
 # Adam moves a weight by about the rate in each step. For a pretrained one, that is this share of its size.
@@ -18,23 +21,40 @@ _SHORTEST_SIDE, _LONGEST_SIDE = 16, 512
 _POWER_ITERATIONS = 12
 
 
+def is_pretrained(network: nn.Module) -> bool:
+    """Whether most of a network's weights are in matrices that are no longer random."""
+    large = [each for each in _matrices(network).values() if _is_large_enough(each)]
+    return 2 * sum(each.numel() for each in large if _has_learnt(each)) > sum(each.numel() for each in large)
+
+
 def default_rates(network: nn.Module) -> tuple[float, dict[str, float]]:
     """Return a rate for Adam, and the multiples of it that some parameters take, by name.
 
-    A network counts as pretrained if most of its weights are in matrices that are no longer random. The rate
-    is then in proportion to their size, and the layers that are still new get a higher one.
+    For a pretrained network the rate is in proportion to the size of its weights, and the layers that are
+    still new get a higher one.
     """
-    parameters = dict(network.named_parameters())
-    matrices = {name: each.detach() for name, each in parameters.items() if each.ndim > 1}
-    judged = {name: _has_learnt(each) for name, each in matrices.items() if _is_large_enough(each)}
-    learnt = [matrices[name] for name, has_learnt in judged.items() if has_learnt]
-    if 2 * sum(map(Tensor.numel, learnt)) <= sum(matrices[name].numel() for name in judged):
-        return _FROM_SCRATCH, {}
+    matrices = _matrices(network)
+    if not is_pretrained(network):
+        lr = _RATE_TIMES_INPUTS / _typical_inputs(matrices.values())
+        return float(f"{min(max(lr, _LOWEST_FROM_SCRATCH), _HIGHEST_FROM_SCRATCH):.1g}"), {}
+    learnt = [each for each in matrices.values() if _is_large_enough(each) and _has_learnt(each)]
     size = median(float(_corner(each).square().mean().sqrt()) for each in learnt)
     lr = float(f"{min(_RELATIVE_STEP * size, _NEW_LAYERS):.1g}")
-    new = [name for name, each in matrices.items() if not judged.get(name) and _may_be_new(each)]
-    new += [name.removesuffix("weight") + "bias" for name in new]
-    return lr, {name: _NEW_LAYERS / lr for name in new if name in parameters}
+    new_weights = [name for name, each in matrices.items() if _may_be_new(each)]
+    new = {*new_weights, *(name.removesuffix("weight") + "bias" for name in new_weights)}
+    return lr, {name: _NEW_LAYERS / lr for name, _ in network.named_parameters() if name in new}
+
+
+def _matrices(network: nn.Module) -> dict[str, Tensor]:
+    named = network.named_parameters()
+    return {name: each.detach() for name, each in named if each.ndim > 1 and each.numel()}
+
+
+def _typical_inputs(matrices: Iterable[Tensor]) -> float:
+    """Average a unit's number of inputs over all weights, but for those that start at zero."""
+    counted = [each for each in matrices if each.any()]
+    weights = sum(each.numel() for each in counted)
+    return sum(each.numel() * each[0].numel() for each in counted) / weights if weights else 1.0
 
 
 def _is_large_enough(matrix: Tensor) -> bool:

@@ -50,6 +50,10 @@ class TrainingPlan:
     saves_checkpoints: bool = True
     #: Whether the starting parameters compete to be the best.
     keeps_start: bool = False
+    #: Whether a pilot run chooses where ranges open from, if their terms do not say.
+    finds_opening: bool = False
+    #: Whether `lr` is a guess, which a run that diverges may lower. One from a search always is.
+    lr_is_guess: bool = False
     #: Steps of the same run that other loops take: the training before pruning, and the fine-tuning after it.
     steps_before: int = 0
     steps_after: int = 0

@@ -12,6 +12,7 @@ from yoto_engine.training.batches import Stream, keep_on_device
 from yoto_engine.training.checkpoint import Checkpoint, Snapshot
 from yoto_engine.training.loop import Diverged, Loop
 from yoto_engine.training.norms import settle_norms, step_that_fixes_norms
+from yoto_engine.training.opening import with_opening_ends
 from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.rate_search import search_rate
@@ -89,7 +90,9 @@ class _Stages:
             self.plan = replace(self.plan, lr=search.chosen)
         if resumed and resumed.pruned:
             return self._prune()
-        loss = self._train_lowering_rate() if is_searched else self._train()
+        if self.plan.finds_opening:
+            self.task.space = with_opening_ends(self.task, self.plan, self.training, self.validation)
+        loss = self._train_lowering_rate() if is_searched or self.plan.lr_is_guess else self._train()
         return self._prune() if self.plan.prune else loss
 
     def _train(self) -> float:
@@ -104,7 +107,7 @@ class _Stages:
         return loss
 
     def _train_lowering_rate(self) -> float:
-        """Train at a rate that the search chose, and start again at a third of it while the run diverges."""
+        """Train at a rate that we chose, and start again at a third of it while the run diverges."""
         start = Snapshot(self.task)
         while True:
             try:

@@ -233,8 +233,8 @@ def test_any_optimizer_takes_the_steps_of_a_plain_loop_on_the_accumulated_batch(
 @pytest.mark.parametrize(
     ("settings", "rate"),
     [
-        ({"optimizer": torch.optim.AdamW}, 0.002),
-        ({"optimizer": optim.Muon}, 0.002),
+        ({"optimizer": torch.optim.AdamW}, 0.01),
+        ({"optimizer": optim.Muon}, 0.01),
         ({"optimizer": partial(torch.optim.AdamW, weight_decay=0), "lr": 0.03}, 0.03),
         ({"optimizer": lambda parameters: torch.optim.Adam(parameters, 0.04)}, 0.04),
         ({"optimizer": {"kind": "sgd"}, "lr": 0.05}, 0.05),

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from yoto_engine.optim.pretrained import default_rates
+from yoto_engine.optim.pretrained import default_rates, is_pretrained
 
 
 @pytest.fixture(autouse=True)
@@ -19,8 +19,13 @@ def seeded():
         lambda: nn.TransformerEncoderLayer(64, 4, 128),
     ],
 )
-def test_a_new_network_gets_the_full_rate(build):
-    assert default_rates(build()) == (0.002, {})
+def test_a_new_network_is_not_taken_for_a_pretrained_one(build):
+    assert not is_pretrained(build())
+
+
+@pytest.mark.parametrize(("inputs", "rate"), [(4, 0.01), (300, 0.005), (2000, 0.002)])
+def test_a_new_network_gets_a_rate_that_falls_with_its_width(inputs, rate):
+    assert default_rates(nn.Linear(inputs, 32)) == (rate, {})
 
 
 def test_a_trained_network_gets_a_rate_in_proportion_to_its_weights_and_a_new_head_a_higher_one():

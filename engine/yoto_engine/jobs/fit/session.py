@@ -13,7 +13,7 @@ from yoto_engine.jobs.fit.data import Source
 from yoto_engine.jobs.fit.task import StepTask
 from yoto_engine.nn.conditioning import parse_training
 from yoto_engine.optim import RULES
-from yoto_engine.optim.pretrained import default_rates
+from yoto_engine.optim.pretrained import default_rates, is_pretrained
 from yoto_engine.task.trainable import Batched
 from yoto_engine.training.callbacks import NullCallbacks
 from yoto_engine.training.optimizers import OptimizerFactory
@@ -151,7 +151,15 @@ def train_task(
     plan = TrainingPlan.of(
         job, defaults, rows, batches_per_epoch=train.batches, accumulate=own.accumulate, factory=factory
     )
-    plan = replace(plan, batch_size=train.batch_size, saves_checkpoints=False, keeps_start=keeps_start)
+    plan = replace(
+        plan,
+        batch_size=train.batch_size,
+        saves_checkpoints=False,
+        keeps_start=keeps_start,
+        # A pretrained network has its capacity already, and would drift while only one end trains.
+        finds_opening=job.recipe == "full" and not is_pretrained(task),
+        lr_is_guess=plan.optimizer.lr is None and plan.schedule.lr is None,
+    )
     with same_noise(task.device, job.seed):
         run_plan(task, plan, train.stream(job.seed), validation, listener)
     task.zero_grad()

@@ -42,7 +42,7 @@ class StepTask(Trainable):
             self.rows_per_draw = WHOLE_BATCH
 
     def defaults(self, rows: int) -> Defaults:
-        return Defaults(steps=min(max(rows // 4, 1000), 5000), batch_size=BATCH_SIZE)
+        return Defaults(steps=min(max(rows // 4, 1000), 5000), batch_size=BATCH_SIZE, opening=(0.0, 0.2))
 
     def losses(self, batch: Loaded, weights: Weights) -> dict[str, Tensor]:
         with self.running(weights):
