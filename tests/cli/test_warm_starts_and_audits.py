@@ -41,7 +41,7 @@ def test_next_months_model_starts_from_this_months_and_is_audited(run, up, tmp_p
 
     shown = run("models", "audit", "monthly@2", "--points", 2, "--url", up.url).stdout
     (audit,) = up.client.audits("monthly@2")
-    assert [point.weights["under"] for point in audit.points] == [0.1, 10]
+    assert [point.weights["under"] for point in audit.points] == [0.001, 1000]
     assert all(abs(point.gap) < 0.2 and point.conditioned != point.fixed for point in audit.points)
     assert f"worst {audit.worst_gap:+.1%}" in shown
     assert [each.version for each in up.client.versions("monthly")] == [1, 2]
@@ -71,7 +71,7 @@ def test_an_audit_that_was_cut_short_goes_on_when_it_is_asked_for_again(up):
     assert (again.id, again.finished, again.points[0].job) == (audit.id, False, first)
     for point in again.points:
         up.client.cancel(point.job)
-    up.client.delete_model("audited")
+    up.client.delete_model("audited", force=True)
 
 
 def test_an_audit_needs_the_versions_dataset(up):
@@ -88,6 +88,7 @@ def test_a_file_of_parameters_is_uploaded_pinned_and_kept_while_a_job_needs_it(r
     assert f"{job.spec.init_from}  1        32768" in run("parameters", "--url", up.url).stdout
     assert job.id in run("parameters", "delete", job.spec.init_from, "--url", up.url, status=4).stderr
     up.client.cancel(job.id)
+    up.client.delete_job(job.id)
     run("parameters", "delete", job.spec.init_from, "--url", up.url)
     with pytest.raises(NotFound):
         up.client.delete_parameters(job.spec.init_from)

@@ -7,16 +7,21 @@ from typing import Any
 import torch
 
 from tests.support.bundles import job
+from yoto_engine.dataset.rows import Rows
 from yoto_engine.dataset.splits import Parts
 from yoto_engine.dataset.table import Table
+from yoto_engine.evaluation.front import measure_front
 from yoto_engine.evaluation.scoring import same_noise, score
-from yoto_engine.jobs.train import prepare
+from yoto_engine.jobs.train import prepare, with_checkpoint_edition
+from yoto_engine.jobs.validate import error_blocks, settled
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.protocol import Task
 from yoto_engine.training.callbacks import NullCallbacks
 from yoto_engine.training.run import run
 from yoto_spec.config.limits import Limits
 from yoto_spec.job.progress import Report
+from yoto_spec.job.spec import JobSpec
+from yoto_spec.model.fronts import Front
 
 
 def supervised(column: str, kind: str, ignore: tuple[str, ...] = (), **more: Any) -> dict[str, Any]:
@@ -30,6 +35,7 @@ def supervised(column: str, kind: str, ignore: tuple[str, ...] = (), **more: Any
 
 @dataclass
 class Run:
+    spec: JobSpec
     task: Task[Any, Any]
     parts: Parts
     validation_loss: float
@@ -46,9 +52,13 @@ class Run:
             for name, each in {**scores.losses, **scores.metrics}.items()
         }
 
-    def predict(self, **weights: float) -> dict[str, Any]:
-        """The network's own outputs on the test rows: class indices, and not labels."""
-        rows, (operation, *_) = self.parts.test, self.task.operations
+    def front(self) -> Front:
+        rows = self.parts.test
+        return measure_front(self.task, self.task.examples(rows), error_blocks(self.spec, rows))
+
+    def predict(self, table: Table | None = None, /, **weights: float) -> dict[str, Any]:
+        """The served network's own outputs, by default on the test rows: class indices, and not labels."""
+        rows, (operation, *_) = self.parts.test if table is None else Rows.all(table), self.task.operations
         inputs = {name: torch.from_numpy(array) for name, array in self.task.sample_inputs(rows).items()}
         point = Weights.repeat(self.task.space, self.task.space.middle | weights, len(rows), self.task.device)
         return {name: each.detach().numpy() for name, each in self.task.run(operation, inputs, point).items()}
@@ -56,9 +66,10 @@ class Run:
 
 def fit(table: Table, task: dict[str, Any], host: NullCallbacks | None = None, **settings: Any) -> Run:
     spec, host = job(task, **settings), host or NullCallbacks()
+    spec = settled(with_checkpoint_edition(spec, host), table.profile)
     network, parts = prepare(spec, table, {}, Limits())
     training, validation = network.examples(parts.training), network.examples(parts.validation)
     started = time.process_time()
     with same_noise(network.device, spec.seed):
         loss = run(network, spec, training, validation, host)
-    return Run(network, parts, loss, time.process_time() - started, host.reports)
+    return Run(spec, network, parts, loss, time.process_time() - started, host.reports)

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +12,14 @@ from torch import Tensor
 
 from yoto_engine.evaluation.scoring import score
 from yoto_engine.formats.ports import Array
-from yoto_engine.nn.weights import spread_points
 from yoto_engine.task.metrics import Statistic
-from yoto_engine.task.protocol import Batch, Task, count_rows
+from yoto_engine.task.trainable import Batched, Examples, Trainable, count_rows
 from yoto_spec.errors import InvalidInput
 from yoto_spec.model.fronts import INTERVAL, Front, Measurement, Point, bounds
 
 _RESAMPLES = 1000
+# The sums of this many λ are in memory at a time.
+_POINTS_AT_ONCE = 64
 _MOST_HYPERVOLUME_TERMS = 6
 _NORMAL = NormalDist()
 
@@ -31,28 +32,26 @@ class _Estimate:
 
 
 def measure_front(
-    task: Task[Any, Any],
-    examples: Batch,
+    task: Trainable,
+    examples: Examples | Batched,
     blocks: Array,
     grid: list[dict[str, float]] | None = None,
     whole: bool = True,
 ) -> Front:
-    """Errors come from resampling blocks of rows.
+    """Measure every loss and metric at each λ of `grid`, with errors from resampling the `blocks` of rows.
 
-    Every λ sees the same resamples, since it sees the same rows. Unless the rows are a `whole` dataset, a
-    term that has no value on them is left out.
+    A term that has no value on these rows is refused if they are a `whole` dataset, and otherwise left out.
     """
     rows = count_rows(examples)
-    defaults = task.defaults(rows)
-    count = int(blocks.max()) + 1
-    resamples = torch.from_numpy(
-        np.random.default_rng(0).multinomial(count, [1 / count] * count, _RESAMPLES)
-    ).double()
-    grid = grid or spread_points(task.space, defaults.front_points * min(max(len(task.space.ranges), 1), 3))
+    grid = grid or task.front_points(rows)
+    bootstrap, chunk = _Bootstrap(int(blocks.max()) + 1), task.defaults(rows).chunk
+    slices = (grid[start : start + _POINTS_AT_ONCE] for start in range(0, len(grid), _POINTS_AT_ONCE))
     losses, metrics = [], []
-    for scores in score(task, examples, grid, defaults.chunk, torch.from_numpy(blocks)):
-        losses.append(_estimate_all({term: scores.losses[term] for term in task.space.terms}, resamples))
-        metrics.append(_estimate_all(scores.metrics, resamples))
+    for scores in chain.from_iterable(
+        score(task, examples, each, chunk, torch.from_numpy(blocks)) for each in slices
+    ):
+        losses.append(bootstrap.estimates({term: scores.losses[term] for term in task.space.terms}, "loss"))
+        metrics.append(bootstrap.estimates(scores.metrics, "metric"))
         if whole and (missing := [term for term in task.space.terms if term not in losses[-1]]):
             raise InvalidInput(
                 f"dataset: the held-out rows give no value for the term {missing[0]}; "
@@ -86,9 +85,27 @@ def measure_front(
     )
 
 
-def _estimate_all(statistics: Mapping[str, Statistic], resamples: Tensor) -> dict[str, _Estimate]:
-    estimates = {name: _estimate(statistic, resamples) for name, statistic in statistics.items()}
-    return {name: estimate for name, estimate in estimates.items() if estimate is not None}
+class _Bootstrap:
+    """Estimates statistics from the same resamples at every λ, since every λ sees the same rows."""
+
+    def __init__(self, blocks: int):
+        draws = np.random.default_rng(0).multinomial(blocks, [1 / blocks] * blocks, _RESAMPLES)
+        self._resamples = torch.from_numpy(draws).double()
+        self._latest: dict[tuple[str, str], tuple[Tensor, _Estimate | None]] = {}
+
+    def estimates(self, statistics: Mapping[str, Statistic], kind: str) -> dict[str, _Estimate]:
+        """The estimates that have a value. A statistic that λ has not changed keeps the one that it had."""
+        found, by_identity = {}, {}
+        for name, statistic in statistics.items():
+            if id(statistic) not in by_identity:
+                parts, estimate = self._latest.get((kind, name), (None, None))
+                if parts is None or not parts.equal(statistic.parts):
+                    estimate = _estimate(statistic, self._resamples)
+                    self._latest[kind, name] = statistic.parts, estimate
+                by_identity[id(statistic)] = estimate
+            if (estimate := by_identity[id(statistic)]) is not None:
+                found[name] = estimate
+        return found
 
 
 def _estimate(statistic: Statistic, resamples: Tensor) -> _Estimate | None:
@@ -113,9 +130,9 @@ def _estimate(statistic: Statistic, resamples: Tensor) -> _Estimate | None:
 
 
 def _chances(curve: list[_Estimate]) -> float:
-    """The number of independent tests whose luckiest is as lucky as this curve's luckiest point.
+    """The effective number of independent tests along a curve.
 
-    Neighbouring λ err together, so it is far below the number of points.
+    That many independent normal errors have a maximum as large as the curve's, at its 90th percentile.
     """
     bootstrap_z = torch.stack([estimate.bootstrap_z for estimate in curve])
     luckiest = max(float(side.amax(0).quantile(0.9)) for side in (bootstrap_z, -bootstrap_z))
@@ -123,7 +140,7 @@ def _chances(curve: list[_Estimate]) -> float:
 
 
 def _is_flat(curve: list[_Estimate]) -> bool:
-    """It moves by no more than its noise. Over a tenth of its size is a trade-off, however few the rows."""
+    """Whether a curve moves by no more than its noise, and by no more than a tenth of its size."""
     values = [estimate.measurement.value for estimate in curve]
     size = max(map(abs, values))
     noise = max(estimate.measurement.standard_error for estimate in curve)

@@ -45,6 +45,7 @@ def score(
     points: Sequence[Mapping[str, float]],
     chunk: int,
     blocks: Tensor,
+    with_metrics: bool = True,
 ) -> list[Scores]:
     """Compute the task's statistics at each λ, with their parts summed over each block of rows.
 
@@ -62,18 +63,20 @@ def score(
                 with nullcontext() if is_last else _restoring_noise(device):
                     scores = scores_at(Weights.repeat(task.space, point, count_rows(batch), device))
                 _add(losses, scores.losses, blocks[rows], count)
-                _add(metrics, scores.metrics, blocks[rows], count)
+                if with_metrics:
+                    _add(metrics, scores.metrics, blocks[rows], count)
     return [Scores(*each) for each in totals]
 
 
 def _add(
     total: dict[str, Statistic], statistics: Mapping[str, Statistic], blocks: Tensor, count: int
 ) -> None:
+    summed: dict[int, Statistic] = {}  # one statistic may have several names
     for name, statistic in statistics.items():
-        parts = statistic.parts.detach().cpu().double()
-        if name not in total:
-            total[name] = replace(statistic, parts=parts.new_zeros(count, parts.shape[1]))
-        total[name].parts.index_add_(0, blocks, parts)
+        if id(statistic) not in summed:
+            summed[id(statistic)] = statistic.by_block(blocks, count)
+        own = summed[id(statistic)]
+        total[name] = replace(own, parts=own.parts + total[name].parts) if name in total else own
 
 
 def _restoring_noise(device: torch.device) -> AbstractContextManager[None]:

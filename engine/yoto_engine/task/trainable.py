@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from yoto_engine.nn.nests import tensors_in
-from yoto_engine.nn.weights import Weights
+from yoto_engine.nn.weights import Weights, spread_points
 from yoto_engine.task.metrics import Scores, mean
 from yoto_spec.job.weights import WeightSpace
 
@@ -20,6 +20,8 @@ Examples = Any
 
 #: The `rows_per_draw` of a task whose whole batch shares one λ.
 WHOLE_BATCH = 2**31
+
+_VALIDATION_POINTS = 5
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Trainable(nn.Module, ABC):
     replayable = False
     #: `losses` is safe under bfloat16 autocast.
     autocast = False
+    #: How many networks this is. Every parameter holds theirs one after another along its first axis.
+    members = 1
 
     def __init__(self, space: WeightSpace):
         super().__init__()
@@ -96,6 +100,19 @@ class Trainable(nn.Module, ABC):
         Override it to do once the work that no λ changes.
         """
         return partial(self.scores, batch)
+
+    def member_of(self, examples: Examples) -> Tensor | None:
+        """Return the member that predicts each held-out example, if each has one of its own."""
+        return None
+
+    def validation_points(self) -> list[dict[str, float]]:
+        """Return the λ at which the validation loss is taken."""
+        return spread_points(self.space, _VALIDATION_POINTS)
+
+    def front_points(self, rows: int) -> list[dict[str, float]]:
+        """Return the λ at which the front is measured."""
+        ranges = min(max(len(self.space.ranges), 1), 3)
+        return spread_points(self.space, self.defaults(rows).front_points * ranges)
 
     def calibrate(self, validation: Iterable[Examples]) -> None:
         """Adjust the trained network to the validation rows, which come in chunks."""

@@ -65,6 +65,8 @@ class Loop:
         self.feed = open_feed(examples, plan, task.device, in_place=capturable)
         self.step = TrainStep(task, plan, plan.lr, self.feed.current, validation.ceiling, pruner, capturable)
         self.best = Snapshot(task)
+        #: Of several members each keeps its own best parameters, which had these validation losses.
+        self._best_of_members = torch.full((task.members,), math.inf, dtype=torch.float64)
         #: The steps that this loop has taken.
         self._taken = 0
         self._last_report = (0, time.monotonic())
@@ -171,7 +173,7 @@ class Loop:
 
     def _validate(self) -> None:
         with self._averaged():
-            losses = self.validation.losses()
+            losses, by_member = self.validation.losses_by_member()
             loss = self.validation.overall(losses)
             if not math.isfinite(loss):
                 raise Diverged(self._now, self.validation.worst_term(losses), "is not finite", self.state.lr)
@@ -180,12 +182,23 @@ class Loop:
             update: dict[str, object] = {"waited": 0 if loss < best - margin else self.state.waited + 1}
             if loss < best or not self.plan.keep_best:
                 update["best_loss"] = loss
+            if self.task.members > 1 and self.plan.keep_best:
+                self._keep_best_members(by_member)
+            elif "best_loss" in update:
                 self.best.update()
         self.state = self.state.model_copy(update=update)
         self.schedule.observe(loss)
         terms = dict(zip(self.task.space.terms, losses.mean(0).tolist(), strict=True))
         self.callbacks.report(Validated(step=self._now, loss=loss, losses=terms))
         self._set_training_mode()
+
+    def _keep_best_members(self, by_member: list[Tensor]) -> None:
+        for member, losses in enumerate(by_member):
+            if (loss := self.validation.overall(losses)) < self._best_of_members[member]:
+                self._best_of_members[member] = loss
+                for name, parameter in self.task.named_parameters():
+                    kept, current = self.best.tensors[name], parameter.detach()
+                    kept.chunk(len(by_member))[member].copy_(current.chunk(len(by_member))[member])
 
     def _is_out_of_patience(self) -> bool:
         return self.plan.early_stopping is not None and self.state.waited >= self.plan.early_stopping.patience
@@ -203,7 +216,9 @@ class Loop:
                 parameter.copy_(saved)
 
     def _tensors(self) -> dict[str, Tensor]:
-        return self.step.tensors() | {f"best/{name}": tensor for name, tensor in self.best.tensors.items()}
+        best = {f"best/{name}": tensor for name, tensor in self.best.tensors.items()}
+        of_members = {"best of members": self._best_of_members} if self.task.members > 1 else {}
+        return self.step.tensors() | best | of_members
 
     def _is_checkpoint_due(self) -> bool:
         if self.plan.checkpoint_every:

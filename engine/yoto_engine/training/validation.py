@@ -4,11 +4,9 @@ import torch
 from torch import Tensor
 
 from yoto_engine.evaluation.scoring import score
-from yoto_engine.nn.weights import spread_points
 from yoto_engine.task.trainable import Batched, Examples, Trainable, count_rows
 from yoto_spec.errors import InvalidInput
 
-_VALIDATION_POINTS = 5
 # Losses far above this are averaged geometrically, and those around zero plainly.
 _NEAR_ZERO = 1e-3
 _BLOW_UP = 1e4
@@ -21,9 +19,13 @@ class Validation:
         self.task = task
         self.examples = examples
         self.chunk = chunk
-        self.points = spread_points(task.space, _VALIDATION_POINTS)
+        self.points = task.validation_points()
+        member = task.member_of(examples)
+        self._blocks = (
+            torch.zeros(count_rows(examples), dtype=torch.int64) if member is None else member.cpu()
+        )
         self.factors = torch.tensor([[*task.space.factors(point).values()] for point in self.points]).double()
-        untrained = self._measure()
+        untrained = self._measure()[0]
         # A gap has no value if the rows happen to hold only one group, and then the other terms steer alone.
         self._defined = untrained.isfinite().all(0)
         if not self._defined.any():
@@ -34,13 +36,31 @@ class Validation:
 
     def losses(self) -> Tensor:
         """Measure the unweighted losses, with one row per λ and one column per term."""
-        return self._measure().where(self._defined, 0)
+        return self.losses_by_member()[0]
+
+    def losses_by_member(self) -> tuple[Tensor, list[Tensor]]:
+        """Measure `losses`, and for each member the same without the rows that it predicts.
+
+        Those rows will measure the member, so they must have no say in which of its parameters are kept.
+        """
+        overall, *without = self._measure()
+        overall = overall.where(self._defined, 0)
+        by_member = [each.where(self._defined, 0).where(each.isfinite(), overall) for each in without]
+        return overall, by_member + [overall] * (self.task.members - len(by_member))
 
     def _measure(self) -> Tensor:
-        one_block = torch.zeros(count_rows(self.examples), dtype=torch.int64)
-        scores = (each.losses for each in score(self.task, self.examples, self.points, self.chunk, one_block))
-        rows = [[each[term].value(each[term].parts[0]) for term in self.task.space.terms] for each in scores]
-        return torch.tensor(rows, dtype=torch.float64)
+        """Return the losses `[1 + blocks, λ, terms]`: on all the rows, and then without each block."""
+        by_point = []
+        for scores in score(
+            self.task, self.examples, self.points, self.chunk, self._blocks, with_metrics=False
+        ):
+            by_term = []
+            for term in self.task.space.terms:
+                statistic = scores.losses[term]
+                total = statistic.parts.sum(0, keepdim=True)
+                by_term.append(statistic.value(torch.cat([total, total - statistic.parts])))
+            by_point.append(torch.stack(by_term, dim=1))
+        return torch.stack(by_point, dim=1)
 
     def overall(self, losses: Tensor) -> float:
         """Average the weighted loss over λ geometrically, so that neither end of a range dominates."""

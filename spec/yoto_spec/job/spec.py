@@ -1,7 +1,7 @@
 """The job that a user writes: the YAML file, the HTTP body and the Python argument alike."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -14,6 +14,9 @@ from yoto_spec.schema import Count, NonNegative, Positive, Share, Spec
 
 Device = Literal["auto", "cpu", "cuda"]
 
+#: The edition of the default split, ranges and network that new jobs get.
+EDITION: Final = 2
+
 #: A share of the rows, or another dataset.
 HeldOut = Annotated[Annotated[float, Field(gt=0, lt=1)] | str, Field(union_mode="left_to_right")]
 
@@ -21,12 +24,14 @@ HeldOut = Annotated[Annotated[float, Field(gt=0, lt=1)] | str, Field(union_mode=
 class Split(Spec):
     """`validation` rows steer training; `test` rows only measure the front."""
 
-    #: Random, unless the table has a date column: then the job must say.
+    #: Random, unless the table has dates or repeated entities: then the job must say.
     kind: Literal["random", "time", "group"] | None = None
     column: str | None = None
     validation: HeldOut | None = None
     test: HeldOut | None = None
-    #: Set by training: a hash of the held-out rows, where it replaced some that taught `init_from`.
+    #: How many networks to train, each without another part of the rows. By default, training chooses.
+    folds: int | None = Field(default=None, ge=1, le=20, exclude_if=lambda folds: folds is None)
+    #: Set by training: a hash of the held-out rows, if it moved some that `init_from` had learnt from.
     rearranged: str | None = Field(default=None, max_length=16)
 
     @model_validator(mode="after")
@@ -35,6 +40,10 @@ class Split(Spec):
             raise ValueError(f"a {self.kind} split needs a column; add it")
         if self.kind not in ("time", "group") and self.column is not None:
             raise ValueError("column needs kind: time or kind: group")
+        if self.kind == "time" and self.folds == 2:
+            raise ValueError("a time split needs 3 or more folds, or 1")
+        if self.validation is not None and (self.folds or 1) > 1:
+            raise ValueError("with folds, the folds validate; leave out either folds or validation")
         if sum(part for part in (self.validation, self.test) if isinstance(part, float)) > 0.99:
             raise ValueError("validation and test leave no rows to train on; lower them")
         return self
@@ -82,7 +91,7 @@ class Training(Spec):
     checkpoint_every: Count | None = None
     early_stopping: EarlyStopping | None = None
     #: Which parameters become the model: those with the lowest validation loss over the range, or the last.
-    keep: Literal["best", "last"] = "best"
+    keep: Literal["best", "last"] | None = None
     #: Whether they are a moving average over the last steps, in the tasks that gain from one.
     average: bool = True
     prune: Pruning | None = None
@@ -90,7 +99,7 @@ class Training(Spec):
     recipe: Literal["full", "paper"] = "full"
     device: Device = "auto"
     seed: int = Field(default=0, ge=0, lt=2**32)
-    #: Set by training: the edition of the default split, ranges and network. A stored job without one has 1.
+    #: Set by training, to `EDITION`. A version's job without one is of edition 1.
     edition: Literal[1, 2] | None = Field(default=None, exclude_if=lambda edition: edition is None)
 
     @model_validator(mode="after")

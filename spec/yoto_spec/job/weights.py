@@ -72,6 +72,11 @@ class Range(Spec):
         _, unwarp = _SCALES[self.scale]
         return min(max(float(f"{unwarp(start + share * (end - start)):.6g}"), self.low), self.high)
 
+    def share(self, weight: float) -> float:
+        """How far along the range a weight lies, from 0 at `low` to 1 at `high`."""
+        (start, end), (warp, _) = self.ends, _SCALES[self.scale]
+        return (warp(weight) - start) / (end - start)
+
 
 Weight = Annotated[
     Annotated[Amount, Tag("number")] | Annotated[Range, Tag("range")],
@@ -87,6 +92,8 @@ class Term(Record):
     opens_from: End | None = None
     #: The weight is a level between 0 and 1 that the loss itself reads, such as a quantile, and not a factor.
     level: bool = False
+    #: It is one of several alternatives, such as styles: a request that names some gets the others at `low`.
+    alternative: bool = Field(default=False, exclude_if=lambda value: not value)
 
     def weighted(self, name: str, weight: Weight) -> "Term":
         """This term with a job's own weight."""
@@ -140,6 +147,10 @@ class WeightSpace(Record):
         low, high = (self.at([end] * len(self.ranges)) for end in (0, 1))
         return {name: (low[name] * (1 - _ROUNDING), high[name] * (1 + _ROUNDING)) for name in self.terms}
 
+    @cached_property
+    def _lowest_alternatives(self) -> dict[str, float]:
+        return {name: span.low for name, span in self.ranges.items() if self.terms[name].alternative}
+
     def at(self, shares: Sequence[float]) -> dict[str, float]:
         """Every term's weight, given how far along each range to go."""
         along = dict(zip(self.ranges, shares, strict=True))
@@ -157,7 +168,9 @@ class WeightSpace(Record):
 
         Weights that differ from a trained λ only by a common factor resolve to that λ.
         """
-        resolved: Resolved = {**self.middle, **(defaults or {})}
+        lowest = self._lowest_alternatives
+        unnamed = lowest if lowest and not lowest.keys().isdisjoint(given) else {}
+        resolved: Resolved = {**self.middle, **unnamed, **(defaults or {})}
         chooses_task = self.sampling == "one_hot" and not self.ranges.keys().isdisjoint(given)
         if chooses_task:
             resolved.update(dict.fromkeys(self.ranges, 0.0))

@@ -1,6 +1,7 @@
 """The front: what each λ achieves on held-out rows."""
 
 import math
+from collections import defaultdict
 
 from yoto_spec.schema import Record
 
@@ -54,6 +55,8 @@ class Front(Record):
     chances: dict[str, float] = {}
     #: The metrics and losses that lie between 0 and 1.
     shares: list[str] = []
+    #: How the rows were held out, if they also trained the model that is served.
+    method: str | None = None
     #: The figures came with a pushed model, and were not measured here.
     supplied: bool = False
     #: The columns whose values in these rows are distributed unlike those in training.
@@ -64,14 +67,17 @@ class Front(Record):
     unmeasured: list[str] = []
 
     def skill(self) -> dict[str, Measurement]:
-        """For each target, its skill at the λ where that is highest. Empty for a task without targets."""
-        best: dict[str, Measurement] = {}
+        """For each target, the median of its skill over the points. Empty for a task without targets."""
+        measured = defaultdict(list)
         for point in self.points:
-            for name, measured in point.metrics.items():
+            for name, measurement in point.metrics.items():
                 target, _, metric = name.rpartition(".")
-                if target and metric == SKILL and (target not in best or measured.value > best[target].value):
-                    best[target] = measured
-        return best
+                if target and metric == SKILL:
+                    measured[target].append(measurement)
+        return {
+            target: sorted(values, key=lambda each: each.value)[len(values) // 2]
+            for target, values in measured.items()
+        }
 
     def no_better_than_constant(self) -> list[str]:
         """The targets for which these rows do not show the model to beat a constant prediction."""

@@ -4,7 +4,7 @@ import pytest
 from tests.support.bundles import job, shop, table_of
 from tests.support.runs import supervised
 from yoto_engine.dataset.rows import Rows
-from yoto_engine.dataset.splits import blocks, check_split, split_rows
+from yoto_engine.dataset.splits import Splitter, blocks, check_split
 from yoto_engine.jobs.validate import split_job
 from yoto_spec.errors import InvalidInput
 from yoto_spec.job.spec import Split
@@ -20,7 +20,7 @@ def events():
 
 
 def parts(table, strata=None, seed=0, most=(10**6, 10**6), others=None, **split):
-    found = split_rows(Split(**split), Rows.all(table), others or {}, strata, seed, most)
+    found = Splitter(Split(**split), seed, most, strata).parts(Rows.all(table), others or {})
     return found.training, found.validation, found.test
 
 
@@ -71,7 +71,7 @@ def test_rows_whose_target_is_yet_to_come_are_in_no_part():
         {"day": np.datetime64("2024-01-01") + np.arange(100), "sales": [*np.arange(70) % 9, *[""] * 30]}
     )
     spec = job(supervised("sales", "squared_error"), split={"kind": "time", "column": "day"})
-    assert split_job(spec, table, {}).test.index.tolist() == list(range(59, 70))
+    assert split_job(spec, table, {}).test.index.tolist() == list(range(50, 70))
 
 
 def test_another_dataset_takes_the_place_of_a_share(events):

@@ -4,31 +4,30 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import norm
-from torch import nn
 
 from yoto_engine.evaluation.front import measure_front
 from yoto_engine.task.metrics import Scores, gap, mean, share
-from yoto_engine.task.protocol import Defaults
+from yoto_engine.task.trainable import Defaults, Trainable
 from yoto_spec.errors import InvalidInput
 from yoto_spec.job.weights import Range, Term, WeightSpace
 from yoto_spec.model.goals import Goal, resolve
 
 
-class Threshold(nn.Module):
+class Threshold(Trainable):
     """Flags a row whose standard normal score is above the weight `cut` minus 2.
 
     Group 1 scores 0.3 higher.
     """
 
     device = torch.device("cpu")
-    space = WeightSpace(terms={"cut": Term(weight=Range(low=0, high=4, scale="linear")), "passed": Term()})
 
     def __init__(self, points=21):
-        super().__init__()
+        cut = Term(weight=Range(low=0, high=4, scale="linear"))
+        super().__init__(WeightSpace(terms={"cut": cut, "passed": Term()}))
         self.points = points
 
-    def precompute(self, batch):
-        return {}
+    def losses(self, batch, weights):
+        raise AssertionError("a front needs only the scores")
 
     def defaults(self, rows):
         return Defaults(steps=1, batch_size=1, front_points=self.points, chunk=700)

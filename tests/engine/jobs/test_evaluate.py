@@ -10,7 +10,7 @@ from yoto_engine.jobs.evaluate import evaluate
 from yoto_engine.jobs.tune import tune
 from yoto_engine.jobs.validate import split_job
 from yoto_engine.jobs.warm_start.origins import Ancestor
-from yoto_engine.task.protocol import Task
+from yoto_engine.task.trainable import Trainable
 from yoto_engine.tasks.supervised import Supervised
 from yoto_spec.errors import InvalidInput
 from yoto_spec.model.audits import AuditSpec, fixed_jobs, gap
@@ -91,5 +91,5 @@ def test_an_audit_fixes_the_ends_and_the_middle_and_compares_weighted_losses():
 
 def test_running_the_network_once_for_all_weights_changes_no_figure(monkeypatch):
     shared = evaluate(demand_bundle(), shop(), None)
-    monkeypatch.setattr(Supervised, "precompute", Task.precompute)
+    monkeypatch.setattr(Supervised, "scorer", Trainable.scorer)
     assert evaluate(demand_bundle(), shop(), None) == shared

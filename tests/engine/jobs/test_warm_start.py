@@ -7,24 +7,26 @@ from torch import nn
 from tests.support.bundles import (
     CHURN,
     DEMAND,
-    churn_bundle,
     demand_bundle,
     job,
     shop,
     shop_columns,
     table_of,
 )
+from tests.support.runs import supervised
+from yoto_engine.dataset.folds import SERVED
 from yoto_engine.dataset.rows import Rows
 from yoto_engine.evaluation.scoring import same_noise
 from yoto_engine.export.bundle import restore
 from yoto_engine.jobs.train import measure, prepare, train
-from yoto_engine.jobs.validate import split_job
+from yoto_engine.jobs.validate import settled, split_job
 from yoto_engine.jobs.warm_start.origins import Ancestor, Origin
-from yoto_engine.jobs.warm_start.seen import Seen
+from yoto_engine.jobs.warm_start.seen import NOBODY, Seen
 from yoto_engine.jobs.warm_start.start import WarmStart
 from yoto_engine.jobs.warm_start.tensors import take_over
 from yoto_engine.nn.conditioning import condition
 from yoto_engine.nn.weights import Weights
+from yoto_engine.tasks.supervised.curves import IDENTITY
 from yoto_engine.training.callbacks import NullCallbacks
 from yoto_engine.training.run import run
 from yoto_spec.config.limits import Limits
@@ -33,6 +35,22 @@ from yoto_spec.job.progress import Interrupted
 
 #: The plain objective of CHURN, on which an ordinary model trains.
 ERROR = CHURN | {"objectives": {"error": CHURN["objectives"]["error"]}}
+
+
+#: One network, with plain validation and test rows.
+PLAIN = {"folds": 1}
+
+
+def stored(task, table, **settings):
+    """A job as a version would hold it."""
+    return settled(job(task, **settings), table.profile)
+
+
+def uncalibrated(bundle):
+    task = restore(bundle)
+    calibration = task.heads[0].calibration
+    calibration.copy_(torch.tensor(IDENTITY if len(calibration) > 2 else [1.0, 1.0]))
+    return task
 
 
 def origin_of(bundle, table=None):
@@ -70,16 +88,22 @@ def test_an_ordinary_model_becomes_a_conditioned_one_with_the_same_outputs(ordin
     later = table_of(shop_columns(700, seed=5))
     task, _, start = started(CHURN, later, origin_of(ordinary))
     for parity in (0.01, 1):
-        torch.testing.assert_close(outputs(task, later, parity=parity), outputs(restore(ordinary), later))
+        torch.testing.assert_close(
+            outputs(task, later, parity=parity), outputs(uncalibrated(ordinary), later)
+        )
     assert len(start.notes) == 1
-    assert start.notes[0].endswith("Starting afresh: the conditioning on λ.")
+    assert "afresh" not in start.notes[0]
 
 
 def test_a_conditioned_model_becomes_the_ordinary_one_that_it_is_at_the_jobs_weights():
-    task, _, _ = started(CHURN, shop(), origin_of(churn_bundle()), weights={"parity": 1})
-    parent = restore(churn_bundle())
-    torch.testing.assert_close(outputs(task, shop()), outputs(parent, shop(), parity=1))
-    assert not torch.allclose(outputs(task, shop()), outputs(parent, shop(), parity=0.01), atol=1e-3)
+    both = supervised("demand", "squared_error", left=CHURN["objectives"]["error"]) | {"hidden": [8]}
+    bundle = train(
+        job(both, steps=40, weights={"left": {"low": 0.1, "high": 10}}), shop(), {}, NullCallbacks(), Limits()
+    )
+    task, _, _ = started(both, shop(), origin_of(bundle), weights={"left": 10})
+    parent = restore(bundle)
+    torch.testing.assert_close(outputs(task, shop()), outputs(parent, shop(), left=10))
+    assert not torch.allclose(outputs(task, shop()), outputs(parent, shop(), left=0.1), atol=1e-3)
 
 
 def test_a_new_month_keeps_the_knots_labels_and_scale_and_learns_its_new_label():
@@ -107,13 +131,29 @@ def test_a_new_month_keeps_the_knots_labels_and_scale_and_learns_its_new_label()
     assert (outputs(task, west) - outputs(task, unknown)).mean() > 5
 
 
+def test_a_column_that_has_drifted_gets_knots_beyond_the_parents():
+    old, later = shop_columns(600, seed=2), shop_columns(600, seed=3)
+    later |= {"price": later["price"] + 9, "demand": later["demand"] - 27}
+    task, parts, _ = started(DEMAND, table_of(joined(old, later)), origin_of(demand_bundle()))
+    before = outputs(uncalibrated(demand_bundle()), shop())
+    torch.testing.assert_close(outputs(task, shop()), before, rtol=0, atol=0.2)
+
+    with same_noise(task.device):
+        examples = map(task.examples, (parts.training, parts.validation))
+        run(task, job(DEMAND, steps=100), *examples, NullCallbacks())
+    cheap, dear = (
+        table_of(later | {"price": np.full(600, price) + np.arange(600) / 1e4}) for price in (11, 17)
+    )
+    assert (outputs(task, cheap) - outputs(task, dear)).mean() == pytest.approx(18, abs=4)
+
+
 def test_layers_whose_meaning_changed_start_afresh_although_their_shapes_match(ordinary):
     columns = shop_columns()
     columns |= {"churn": np.where(columns["churn"] == "yes", "gone", "stays"), "town": columns["region"]}
     _, _, start = started(
         ERROR | {"inputs": ["price", "stock", "town"]}, table_of(columns), origin_of(ordinary)
     )
-    taken = 256 * 128 + 128
+    taken = sum(each.numel() for each in restore(ordinary).trunk.layers[1:-1].parameters())
     assert start.notes[0].startswith(f"Took {taken:,} of")
 
 
@@ -142,76 +182,115 @@ def test_an_ordinary_networks_file_is_matched_under_one_prefix(tmp_path):
         load({"3.weight": torch.full((2, 4), torch.nan, dtype=torch.bfloat16)})
 
 
-@pytest.mark.parametrize("case", ["another seed", "grown and shuffled"])
-def test_no_row_that_taught_the_parent_tests_its_heir(case):
-    columns = shop_columns() if case == "another seed" else joined(shop_columns(), shop_columns(200, seed=9))
-    order = np.random.default_rng(0).permutation(len(columns["price"]))
-    table = (
-        shop() if case == "another seed" else table_of({name: each[order] for name, each in columns.items()})
-    )
-    _, parts, start = started(DEMAND, table, origin_of(demand_bundle()), seed=1)
+def same_or_grown(case):
+    if case == "another seed":
+        return shop()
+    columns = joined(shop_columns(), shop_columns(200, seed=9))
+    order = np.random.default_rng(0).permutation(2200)
+    return table_of({name: each[order] for name, each in columns.items()})
 
-    earlier, own = split_job(job(DEMAND), shop(), {}), split_job(job(DEMAND, seed=1), table, {})
+
+@pytest.mark.parametrize("case", ["another seed", "grown and shuffled"])
+def test_each_row_stays_in_the_fold_of_the_member_that_never_learnt_from_it(case):
+    table = same_or_grown(case)
+    _, parts, start = started(DEMAND, table, origin_of(demand_bundle()), seed=1)
+    earlier = split_job(job(DEMAND), shop(), {}).training
+    assert len(parts.test) == table.rows
+    for member in range(5):
+        measuring = rows_of(parts.test[parts.test.member == member])
+        assert not measuring & rows_of(earlier[earlier.fold != member])
+
+    as_stored = stored(DEMAND, table, seed=1, split={"rearranged": start.rearranged})
+    ancestors = [Ancestor(stored(DEMAND, shop()), shop(), {}), Ancestor(as_stored, table, {})]
+    assert Seen(ancestors).members(table).tolist() == parts.test.member.tolist()
+    assert (Seen(ancestors[1:]).members(table) == NOBODY).all()
+    as_stored = as_stored.model_copy(update={"init_from": "parent@1"})
+    with pytest.raises(InvalidInput, match="split cannot be repeated"):
+        measure(
+            as_stored, table, {}, NullCallbacks(), Limits(), Origin("parent@1", demand_bundle(), [], False)
+        )
+
+
+def test_one_network_starts_from_one_member_and_is_tested_on_its_fold():
+    task, parts, _ = started(DEMAND, shop(), origin_of(demand_bundle()), split={"test": 0.1})
+    earlier = split_job(job(DEMAND), shop(), {}).test
+    assert rows_of(parts.test) <= rows_of(earlier[earlier.member == 0])
+    first_member = restore(demand_bundle()).trunk.layers[0].layer.weight.chunk(5)[0]
+    torch.testing.assert_close(task.trunk.layers[0].layer.weight, first_member)
+
+
+@pytest.mark.parametrize("edition", [None, 2])
+@pytest.mark.parametrize("case", ["another seed", "grown and shuffled"])
+def test_no_row_that_taught_a_plain_parent_tests_its_heir(case, edition):
+    table, parent = same_or_grown(case), job(DEMAND, edition=edition, split=PLAIN)
+    spec = job(DEMAND, seed=1, split=PLAIN)
+    start = WarmStart(spec, Origin("parent@1", demand_bundle(), [Ancestor(parent, shop(), {})], True))
+    earlier, own = split_job(parent, shop(), {}), split_job(spec, table, {})
+    parts = start.parts(own)
     assert rows_of(own.test) & rows_of(earlier.training)
     assert not rows_of(parts.test) & (rows_of(earlier.training) | rows_of(earlier.validation))
     assert not rows_of(parts.validation) & rows_of(earlier.training)
     assert len(parts.test) >= 0.95 * len(own.test)
     assert sorted([*parts.training.index, *parts.validation.index, *parts.test.index]) == [*range(table.rows)]
-    assert "kept out" in start.notes[1]
-
-    stored = job(DEMAND, init_from="parent@1", seed=1, split={"rearranged": start.rearranged})
-    retraced = Seen([Ancestor(job(DEMAND), shop(), {}), Ancestor(stored, table, {})]).splits[-1]
-    assert retraced.test.index.tolist() == parts.test.index.tolist()
-    with pytest.raises(InvalidInput, match="split cannot be repeated"):
-        measure(stored, table, {}, NullCallbacks(), Limits(), Origin("parent@1", demand_bundle(), [], False))
+    assert "kept out" in start.notes[0]
 
 
-def test_a_grandparents_rows_and_whole_groups_stay_out_too():
+@pytest.mark.parametrize("folds", [1, 5])
+def test_a_grandparents_rows_and_whole_groups_stay_out_too(folds):
     def visits(rows, seed):
         return table_of(
             shop_columns(rows, seed) | {"shop": np.arange(rows) % 100}, types={"shop": "category"}
         )
 
-    split, seen, ancestors = {"kind": "group", "column": "shop"}, set(), []
+    split, ancestors = {"kind": "group", "column": "shop", "folds": folds}, []
+    seen = [set() for _ in range(folds)]
     for seed in range(3):
         spec, table = job(DEMAND, split=split, seed=seed), visits(500, seed)
         start = WarmStart(spec, Origin("parent@1", demand_bundle(), [*ancestors], is_traced=True))
         parts = start.parts(split_job(spec, table, {}))
-        seen |= set(parts.training.labels("shop")[0])
         assert len(parts.test) >= 70
-        assert not seen & set(parts.test.labels("shop")[0])
-        as_stored = job(DEMAND, split=split | {"rearranged": start.rearranged}, seed=seed)
+        for member, learns in enumerate(parts.training.learners().T):
+            seen[member] |= set(parts.training[learns].labels("shop")[0])
+            measuring = parts.test if folds == 1 else parts.test[parts.test.member == member]
+            assert not seen[member] & set(measuring.labels("shop")[0])
+        as_stored = stored(DEMAND, table, split=split | {"rearranged": start.rearranged}, seed=seed)
         ancestors.append(Ancestor(as_stored, table, {}))
 
 
+def taught_rows():
+    """A hundred rows that the demand model's first member learnt from."""
+    training = split_job(job(DEMAND), shop(), {}).training
+    taught = training[training.fold != 0]
+    return taught, table_of({name: values[taught.index[:100]] for name, values in shop_columns().items()})
+
+
 def test_a_stale_validation_set_does_not_keep_the_test_rows_stale():
-    earlier = split_job(job(DEMAND), shop(), {}).training
-    old = table_of({name: values[earlier.index[:100]] for name, values in shop_columns().items()})
+    taught, old = taught_rows()
     settings = {"split": {"validation": "old"}, "seed": 1}
     _, parts, _ = started(DEMAND, shop(), origin_of(demand_bundle()), {"validation": old}, **settings)
-    assert (len(parts.validation), rows_of(parts.test) & rows_of(earlier)) == (100, set())
+    assert (len(parts.validation), rows_of(parts.test) & rows_of(taught)) == (100, set())
 
 
-def test_a_time_split_drops_seen_rows_and_never_tests_on_the_past():
+@pytest.mark.parametrize("folds", [1, 5])
+def test_a_time_split_drops_seen_rows_and_never_tests_on_the_past(folds):
     def days(count):
         return table_of(
             {name: values[:count] for name, values in shop_columns().items()} | {"day": range(count)}
         )
 
-    earlier = Ancestor(job(DEMAND, split={"kind": "time", "column": "day", "test": 0.01}), days(1800), {})
-    spec, table = job(DEMAND, split={"kind": "time", "column": "day"}), days(2000)
+    split, first, table = {"kind": "time", "column": "day", "folds": folds}, days(1800), days(2000)
+    earlier = Ancestor(stored(DEMAND, first, split=split | {"test": 0.01}), first, {})
+    spec = job(DEMAND, split=split)
     parts = WarmStart(spec, Origin("parent@1", demand_bundle(), [earlier], True)).parts(
         split_job(spec, table, {})
     )
     assert parts.test.numbers("day").tolist() == [*range(1782, 2000)]
-    assert parts.training.numbers("day").max() < 1782
+    assert parts.training[parts.training.learners()[:, 0]].numbers("day").max() < 1782
 
 
 def test_a_test_set_that_taught_the_parent_is_owned_up_to():
-    taught = split_job(job(DEMAND), shop(), {}).training.index[:100]
-    test = table_of({name: values[taught] for name, values in shop_columns().items()})
-    later = table_of(shop_columns(300, seed=4))
-    _, _, start = started(DEMAND, later, origin_of(demand_bundle()), {"test": test}, split={"test": "old"})
+    later, held_out = table_of(shop_columns(300, seed=4)), {"test": taught_rows()[1]}
+    _, _, start = started(DEMAND, later, origin_of(demand_bundle()), held_out, split={"test": "old"})
     assert "had learnt from 100 of the 100 test rows" in start.notes[1]
 
 
@@ -253,5 +332,5 @@ def test_rows_that_are_equal_by_chance_are_new_and_copied_ones_are_not(seed, ans
         for rows in (slice(1500), slice(1500, None), random.permutation(2000))
     )
     seen = Seen([Ancestor(job(DEMAND), old, {})])
-    assert seen.is_new(new).all()
-    assert np.count_nonzero(seen.is_new(both)) == 500 + len(seen.splits[0].test)
+    assert (seen.members(new) == SERVED).all()
+    assert np.count_nonzero(seen.members(both) == SERVED) == 500 + len(seen.splits[0].test)

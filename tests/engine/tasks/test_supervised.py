@@ -77,7 +77,7 @@ def test_a_gap_closes_across_three_groups_without_the_group_as_an_input(kind):
 
 
 def test_the_parity_metric_is_the_gap_in_the_decisions():
-    trained = fit(shop(), CHURN | {"hidden": [8]}, steps=30)
+    trained = fit(shop(), CHURN | {"hidden": [8]}, steps=30, split={"test": 0.2})
     flagged, segments = trained.predict()["churn"], trained.parts.test.labels("segment")[0]
     expected = abs(flagged[segments == 0].mean() - flagged[segments == 1].mean())
     assert trained.on_test_rows()["parity_gap"] == pytest.approx(expected)
@@ -131,7 +131,7 @@ def test_a_date_tells_the_weekday_even_in_weeks_that_training_never_saw():
         split={"kind": "time", "column": "day"},
     )
     assert trained.on_test_rows()["rmse"] < 3
-    assert trained.task.notes() == ["Left out of the inputs, as identifiers, free text or empty: till."]
+    assert trained.task.notes() == ["Left out of the inputs, as identifiers or empty: till."]
 
 
 def test_the_calendar_agrees_with_pythons():

@@ -35,38 +35,39 @@ class Origin:
     is_traced: bool
 
     @classmethod
-    def of(cls, spec: JobSpec, library: JobInputs) -> Self | None:
+    def of(cls, spec: JobSpec, inputs: JobInputs) -> Self | None:
         if (name := spec.init_from) is None:
             return None
-        source = library.parameters(name) if PARAMETERS_ID.fullmatch(name) else library.bundle(name)
-        jobs = [spec, *(job for _, job in lineage(spec, library))]
-        ancestors = _opened(jobs[1:], library)
+        source = inputs.parameters(name) if PARAMETERS_ID.fullmatch(name) else inputs.bundle(name)
+        jobs = [spec, *(job for _, job in lineage(spec, inputs))]
+        ancestors = _opened(jobs[1:], inputs)
         return cls(name, source, ancestors, len(ancestors) == len(jobs) - 1 and jobs[-1].init_from is None)
 
 
-def history(spec: JobSpec, library: JobInputs) -> list[Ancestor]:
+def history(spec: JobSpec, inputs: JobInputs) -> list[Ancestor]:
     """A version's own job and those before it, oldest first, as far as their datasets are still there."""
-    return _opened([spec, *(job for _, job in lineage(spec, library))], library)
+    return _opened([spec, *(job for _, job in lineage(spec, inputs))], inputs)
 
 
-def has_gaps(ancestors: list[Ancestor], spec: JobSpec, library: JobInputs) -> bool:
+def has_gaps(ancestors: list[Ancestor], spec: JobSpec, inputs: JobInputs) -> bool:
     """Whether a job's `history` lacks one of its jobs, because a dataset is gone."""
-    return len(ancestors) <= len(list(lineage(spec, library)))
+    return len(ancestors) <= len(list(lineage(spec, inputs)))
 
 
-def _opened(newest_first: list[JobSpec], library: JobInputs) -> list[Ancestor]:
+def _opened(newest_first: list[JobSpec], inputs: JobInputs) -> list[Ancestor]:
     ancestors = []
     for job in reversed(newest_first):
         with suppress(NotFound):
-            ancestors.append(Ancestor(job, *open_tables(job, library)))
+            ancestors.append(Ancestor(job, *open_tables(job, inputs)))
     return ancestors
 
 
-def lineage(spec: JobSpec, library: JobInputs) -> Iterator[tuple[str, JobSpec]]:
+def lineage(spec: JobSpec, inputs: JobInputs) -> Iterator[tuple[str, JobSpec]]:
     """The version that a pinned job starts from, with its job; then that job's, and so on."""
     with suppress(NotFound):
         while (ref := spec.init_from) is not None and not PARAMETERS_ID.fullmatch(ref):
-            yield ref, (spec := library.manifest(ref).spec)
+            spec = inputs.manifest(ref).training_job("warm-start a job")
+            yield ref, spec
 
 
 def count_parameters(upload: Path, limits: Limits) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """What a warm start changes about a job: its split, its blueprint and its first parameters."""
 
-from hashlib import sha256
 from typing import Any
 
 from pydantic import BaseModel
@@ -21,12 +20,17 @@ class WarmStart:
         self.notes: list[str] = []
         self.rearranged: str | None = None
 
+    @property
+    def parent(self) -> JobSpec | None:
+        """The job of the version that this starts from."""
+        source = self._origin.source
+        return source.manifest.spec if isinstance(source, Bundle) else None
+
     def parts(self, own: Parts) -> Parts:
         name = self._origin.name
-        parts, stale = Seen(self._origin.ancestors).avoided(self._spec.split, own)
+        parts, stale = Seen(self._origin.ancestors).avoided(own)
         if parts is not own:
-            held_out = parts.validation.index.tobytes() + parts.test.index.tobytes()
-            self.rearranged = sha256(held_out).hexdigest()[:16]
+            self.rearranged = parts.digest
             self.notes.append(
                 f"Rows that {name} had learnt from were kept out of the validation and test rows, "
                 f"which number {len(parts.validation):,} and {len(parts.test):,}."

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from yoto_engine.export.bundle import restore
 from yoto_engine.jobs.warm_start.origins import Origin
+from yoto_engine.nn.conditioning import follow_saved
 from yoto_engine.nn.film import Conditioner, Film
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.protocol import Heritable, Task
@@ -26,11 +27,12 @@ _LISTED = 6
 @torch.no_grad()
 def take_over(task: AnyTask, origin: Origin) -> str:
     """Load what matches by name and shape, and give a note that says what did."""
-    own = task.state_dict()
     if isinstance(origin.source, Path):
-        offered = _by_suffix(load_file(origin.source), own)
+        offered = _by_suffix(load_file(origin.source), task.state_dict())
     else:
         offered = _inherited(restore(origin.source), task)
+    follow_saved(task, offered)
+    own = task.state_dict()
     taken = {
         name: tensor
         for name, tensor in offered.items()
@@ -63,7 +65,7 @@ def take_over(task: AnyTask, origin: Origin) -> str:
 
 
 def _inherited(parent: AnyTask, task: AnyTask) -> dict[str, Tensor]:
-    """Conditioning on other terms is no use, so such a parent hands on the network that it is at one λ."""
+    """The parent's tensors. One that is conditioned on other terms is first folded at one λ."""
     stale: set[str] = set()
     if _conditioned_on(parent) != _conditioned_on(task):
         wanted = {term: task.space.middle[term] for term in parent.space.ranges if term in task.space.terms}
@@ -72,7 +74,7 @@ def _inherited(parent: AnyTask, task: AnyTask) -> dict[str, Tensor]:
             for term, span in parent.space.ranges.items()
             if term in wanted
         }
-        # A task's own `fold` may also remove units, which would leave nothing of the same shape.
+        # Not the task's own `fold`, which may do more than remove FiLM, or nothing.
         Task.fold(parent, Weights.repeat(parent.space, parent.space.middle | nearest, 1, parent.device))
         stale = _conditioning(parent)
     tensors = {name: tensor for name, tensor in parent.state_dict().items() if name not in stale}

@@ -6,21 +6,33 @@ from torch import Tensor
 
 from yoto_engine.formats.ports import Array
 
+#: How many numbers `calendar` makes of a date.
+CALENDAR_FIELDS = 5
+
 _MOST_EXACT = 256
 _ROWS_PER_EXACT_KNOT = 20
 _ROWS_PER_QUANTILE = 100
-_FEWEST_QUANTILES, _MOST_QUANTILES = 6, 96
+_MOST_QUANTILES = 96
 
 
-def choose_knots(values: Array) -> list[float]:
+def choose_knots(values: Array, fewest_quantiles: int) -> list[float]:
     """A knot at every value of a column with few, and otherwise at its quantiles. There are at least two."""
     values = values[~np.isnan(values)]
     knots = np.unique(values)
-    quantiles = int(np.clip(len(values) / _ROWS_PER_QUANTILE, _FEWEST_QUANTILES, _MOST_QUANTILES))
+    quantiles = int(np.clip(len(values) / _ROWS_PER_QUANTILE, fewest_quantiles, _MOST_QUANTILES))
     if len(knots) > max(min(len(values) / _ROWS_PER_EXACT_KNOT, _MOST_EXACT), 2 * quantiles):
         knots = np.unique(np.quantile(values, np.linspace(0, 1, quantiles + 1), method="nearest"))
     start = float(knots[0]) if len(knots) else 0.0
     return knots.tolist() if len(knots) > 1 else [start, start + max(abs(start), 1)]
+
+
+def robust_scale(values: Array) -> tuple[float, float]:
+    """The median, and the distance between the quartiles or, if they are equal, half of the range."""
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return 0, 1
+    lowest, lower, median, upper, highest = np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist()
+    return median, upper - lower or (highest - lowest) / 2 or 1
 
 
 def calendar(days: Tensor) -> Tensor:

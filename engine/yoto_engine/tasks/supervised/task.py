@@ -1,34 +1,63 @@
-"""The supervised task: features and pictures into one trunk, and a head for each target."""
+"""The supervised task: cells and pictures go into one trunk, and each target has a head."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from yoto_engine.dataset.folds import SERVED, HeldOutRows, TrainingRows
 from yoto_engine.dataset.rows import Rows
 from yoto_engine.formats.ports import COLUMNS, is_column
 from yoto_engine.nn.convolutions import ConvEncoder, pyramid, to_unit
-from yoto_engine.nn.film import Conditioner, Modulated
-from yoto_engine.nn.weights import Weights
+from yoto_engine.nn.film import Code, Conditioner, Modulated
+from yoto_engine.nn.nests import Nest, map_tensors, tensors_in
+from yoto_engine.nn.weights import Weights, spread_points
 from yoto_engine.task.metrics import Scores, Statistic, mean
-from yoto_engine.task.protocol import Batch, Defaults, Task, count_rows
+from yoto_engine.task.protocol import Batch, Task
+from yoto_engine.task.trainable import Defaults, count_rows
 from yoto_engine.tasks.supervised.blueprint import Blueprint, row_weights
-from yoto_engine.tasks.supervised.classes import ROWS_PER_GAP, ClassHead
-from yoto_engine.tasks.supervised.features import Features
+from yoto_engine.tasks.supervised.classes import ClassHead
+from yoto_engine.tasks.supervised.fairness import ROWS_PER_GAP
+from yoto_engine.tasks.supervised.features import Cells, Features
+from yoto_engine.tasks.supervised.head import Head, Truth
 from yoto_engine.tasks.supervised.numbers import NumberHead
-from yoto_engine.tasks.supervised.targets import ClassTarget
+from yoto_engine.tasks.supervised.objectives import build_objective, penalties
+from yoto_engine.tasks.supervised.objectives.base import NetworkUse, Penalty
 from yoto_engine.tasks.supervised.trunk import Trunk, count_parameters
-from yoto_spec.job.objectives import L2, OnClasses, OnNumber, SizePenalty
+from yoto_spec.datasets import label_key
+from yoto_spec.errors import quote
+from yoto_spec.job.objectives import SMALLEST_GROUP
 from yoto_spec.job.tasks import SupervisedConfig
-from yoto_spec.job.weights import WeightSpace
+from yoto_spec.job.weights import Range, Term, WeightSpace
 from yoto_spec.model.manifest import Operation
 
-Head = NumberHead | ClassHead
-
-_OUTPUTS = "/outputs"
 _PICTURE_CHANNELS = 16
 _CELLS_PER_CHUNK = 4_000_000
+# Validation spans at most this much of the logit of a quantile's level. Further out it is mostly noise.
+_VALIDATED_SPAN = 6.0
+# For two, three and four ranged terms: the front's values of one term, and of each of the others.
+_GRIDS = {2: (17, 9), 3: (13, 5), 4: (12, 3)}
+_HALF_LIFE = 0.5
+_STEPS, _LR, _DECAY, _BATCH, _FEWEST_STEPS = 16, 1.0, 0.1, 2, 800
+
+
+class Inputs(NamedTuple):
+    cells: Cells | None
+    pictures: list[Tensor]
+
+
+class TableExamples(NamedTuple):
+    inputs: Inputs
+    truths: list[Truth[Any]]
+    #: For training rows, how much each counts for each member: `[rows, members]`.
+    learners: Tensor | None
+    #: For held-out rows, the member that predicts each, or `SERVED`.
+    member: Tensor | None
 
 
 class Supervised(Task[SupervisedConfig, Blueprint]):
@@ -39,29 +68,42 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
 
     @classmethod
     def draft(cls, config: SupervisedConfig, training: Rows) -> Blueprint:
+        if not isinstance(training, TrainingRows):
+            training = TrainingRows(training.table, training.index)
         return Blueprint.draft(config, training)
 
     def __init__(self, blueprint: Blueprint, space: WeightSpace):
         super().__init__(blueprint, space)
-        config = blueprint.config
-        self.heads = [_head(blueprint, column) for column in blueprint.targets]
+        config, self.members = blueprint.config, blueprint.members
+        self.heads = blueprint.heads()
         self._heads = nn.ModuleList(self.heads)
-        self.l2, self.size = (
-            [term for term, each in config.objectives.items() if isinstance(each, kind)]
-            for kind in (L2, SizePenalty)
+        objectives = {term: build_objective(each) for term, each in config.objectives.items()}
+        self.penalties = {term: each for term, each in objectives.items() if isinstance(each, Penalty)}
+        self.size = next(
+            (term for term, each in objectives.items() if isinstance(each, penalties.Size)), None
         )
-        if any(isinstance(head, ClassHead) and head.gaps for head in self.heads):
+        if any(isinstance(head, ClassHead) and head.fairness for head in self.heads):
             self.rows_per_draw = ROWS_PER_GAP
 
         # Where one head follows λ by construction, the rest of the network need not see it at all.
-        built_in = len(self.heads) == 1 and self.heads[0].follows_weights and not (self.l2 or self.size)
-        self.conditioner = Conditioner(
-            [term for term in space.ranges if not (built_in or space.terms[term].level)]
-        )
+        first, *other_heads = self.heads
+        self.is_built_in = first.follows_weights and not other_heads and not self.penalties
+        conditioned = [term for term in space.ranges if not (self.is_built_in or space.terms[term].level)]
+        self.conditioner = Conditioner(conditioned, width=32 * self.members)
+        if isinstance(first, NumberHead) and first.is_curve and self.is_built_in and blueprint.edition > 1:
+            first.trains_whole_curve = bool(space.ranges)
 
-        columns = [port for port in blueprint.inputs if is_column(port)]
-        self.features = Features(columns, blueprint.knots, blueprint.common) if columns else None
-        self.pictures = [port for port in blueprint.inputs if not is_column(port)]
+        self.pictures = [port for port in blueprint.inputs if port.type == "image"]
+        self.features = None
+        if len(self.pictures) < len(blueprint.inputs):
+            self.features = Features(
+                blueprint.inputs,
+                blueprint.knots,
+                blueprint.scales,
+                blueprint.common,
+                blueprint.words,
+                self.members,
+            )
         self.eyes = nn.ModuleList(
             ConvEncoder(
                 pyramid((port.shape[0], port.shape[1], port.shape[2]), _PICTURE_CHANNELS), self.conditioner
@@ -69,149 +111,304 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             for port in self.pictures
         )
         width = sum(part.width for part in self.modules() if isinstance(part, Features | ConvEncoder))
-        hidden = ([512, 256] if self.size else [256, 128]) if config.hidden is None else config.hidden
-        outputs = sum(head.width for head in self.heads)
-        self.trunk = Trunk([width, *hidden, outputs], self.conditioner, config.dropout, gated=bool(self.size))
-        # What an exported network has besides its trunk: one table of embeddings, and plain convolutions.
-        self._ungated = sum(part.table.numel() for part in self.features.parts) if self.features else 0
-        self._ungated += sum(
-            each.numel() for name, each in self.eyes.named_parameters() if ".film." not in name
+        widths = [width, *blueprint.hidden_widths, sum(head.width for head in self.heads)]
+        smooth = blueprint.edition > 1 and not self.pictures
+        self.trunk = Trunk(
+            widths, self.conditioner, self.members, config.dropout, smooth, gated=bool(self.size)
+        )
+        # What an exported network has besides its trunk: tables of embeddings, and plain convolutions.
+        self._outside_trunk = sum(
+            each.numel()
+            for name, each in self.named_parameters()
+            if name.endswith(".table") or (name.startswith("eyes.") and ".film." not in name)
         )
         ports = [port for head in self.heads for port in head.ports]
-        self.operations = {"predict": Operation(inputs=blueprint.inputs, outputs=ports)}
+        operation = Operation(inputs=blueprint.inputs, outputs=ports, padded=bool(blueprint.words))
+        self.operations = {"predict": operation}
 
     def defaults(self, rows: int) -> Defaults:
-        batch_size = 2 ** round(math.log2(min(max(2 * rows**0.5, 32), 4096)))
         if self.pictures:
             return Defaults(
                 steps=min(max(rows // 8, 300), 4000), batch_size=max(64, self.rows_per_draw), patience=5
             )
+        batch_size = 2 ** round(math.log2(min(max(_BATCH * rows**0.5, 32), 4096)))
         # A gap may need larger batches, and then fewer of them.
         enlarged = max(batch_size, self.rows_per_draw)
-        validations = 40 if enlarged == batch_size else 20
+        validations = 40 if enlarged == batch_size and self.members == 1 else 20
+        # `l2` is to be what limits overfitting, so nothing else may.
+        has_l2 = any(isinstance(each, penalties.L2) for each in self.penalties.values())
+        ranges_l2 = (
+            has_l2 and self.blueprint.edition > 1 and not self.space.ranges.keys().isdisjoint(self.penalties)
+        )
         return Defaults(
-            steps=int(min(max(16 * rows**0.5 * batch_size / enlarged, 800), 12_000)),
+            steps=int(min(max(_STEPS * rows**0.5 * batch_size / enlarged, _FEWEST_STEPS), 12_000)),
             batch_size=enlarged,
-            lr=1e-2 if rows < 10_000 else 5e-3,
-            weight_decay=0 if self.l2 else 0.1,
+            lr=_LR * (1e-2 if rows < 10_000 else 5e-3),
+            weight_decay=0 if has_l2 else _DECAY,
             average_over=0.05,
-            patience=validations // 4,
+            patience=None if ranges_l2 else validations // 4,
+            keep_best=not ranges_l2,
             validations=validations,
             # With little regularising the training loss nears zero, and balancing would favour memorising.
-            balancing=0 if self.l2 else 1,
+            balancing=0 if has_l2 else 1,
             front_points=41,
-            chunk=8192,
+            chunk=2048 if self.blueprint.words else 8192,
         )
 
     def notes(self) -> list[str]:
-        names = ", ".join(self.blueprint.left_out)
-        return [f"Left out of the inputs, as identifiers, free text or empty: {names}."] if names else []
+        blueprint, notes = self.blueprint, []
+        if blueprint.left_out:
+            notes.append(f"Left out of the inputs, as identifiers or empty: {', '.join(blueprint.left_out)}.")
+        if blueprint.entity is not None:
+            notes.append(f"Left out of the inputs, since the split is by its groups: {blueprint.entity}.")
+        for head in self.heads:
+            if isinstance(head, ClassHead) and head.target.set_aside:
+                groups = ", ".join(map(quote, head.target.set_aside[:10]))
+                notes.append(
+                    f"Left out of the gaps, as groups of fewer than {SMALLEST_GROUP} rows: {groups}."
+                )
+        return notes
 
-    def examples(self, rows: Rows) -> Batch:
-        inputs = {name: torch.from_numpy(array) for name, array in rows.inputs(self.blueprint.inputs).items()}
-        examples = {name: tensor for name, tensor in inputs.items() if name != COLUMNS}
-        if self.features is not None:
-            chunks = inputs[COLUMNS].split(max(_CELLS_PER_CHUNK // inputs[COLUMNS].shape[1], 1))
-            located = [self.features.locate(chunk.to(self.device)) for chunk in chunks]
-            examples |= {name: torch.cat([each[name].cpu() for each in located]) for name in located[0]}
+    def validation_points(self) -> list[dict[str, float]]:
+        terms = dict(self.space.terms)
+        for head in self.heads:
+            if isinstance(head, NumberHead) and head.is_curve and self.blueprint.edition > 1:
+                terms |= {term: _narrowed(terms[term]) for term in head.terms}
+        return spread_points(WeightSpace(terms=terms, sampling=self.space.sampling), 5)
+
+    def front_points(self, rows: int) -> list[dict[str, float]]:
+        """Where λ acts only in the head, points are cheap. So the grid is dense along a mistake's weight."""
+        ranges = list(self.space.ranges)
+        if not self.is_built_in or len(ranges) not in _GRIDS or self.space.sampling == "one_hot":
+            return super().front_points(rows)
+        objectives = self.heads[0].objectives
+        finest = next((term for term in ranges if len(objectives[term].config.charges) == 1), ranges[0])
+        fine, coarse = _GRIDS[len(ranges)]
+        axes = [np.linspace(0, 1, fine if term == finest else coarse).tolist() for term in ranges]
+        return [self.space.at(shares) for shares in product(*axes)]
+
+    def examples(self, rows: Rows) -> TableExamples:
+        arrays = {name: torch.from_numpy(array) for name, array in rows.inputs(self.blueprint.inputs).items()}
+        member = None
+        if isinstance(rows, HeldOutRows) and self.members > 1:
+            member = torch.from_numpy(rows.member).long()
+        cells = None if self.features is None else self._locate_all(self.features, arrays, rows, member)
         importance = torch.from_numpy(
             row_weights(self.blueprint.config, rows) / self.blueprint.mean_row_weight
         )
-        for index, head in enumerate(self.heads):
-            own, known = head.examples(rows)
-            # Scaled to a mean of 1, so that a target with many blanks weighs as much as the job says.
-            own["count"] = (importance * known / known.double().mean().clamp_min(1e-9)).float()
-            examples |= {f"/{index}/{name}": tensor for name, tensor in own.items()}
-        return examples
+        return TableExamples(
+            Inputs(cells, [arrays[port.name] for port in self.pictures]),
+            [head.truth(rows, importance) for head in self.heads],
+            self._learners(rows) if isinstance(rows, TrainingRows) and self.members > 1 else None,
+            member,
+        )
 
-    def losses(self, batch: Batch, weights: Weights) -> Mapping[str, Tensor]:
-        outputs, losses, _ = self._forward(batch, weights)
-        for head, output, own in self._by_head(outputs, batch):
-            losses |= head.losses(output, own, weights)
+    def member_of(self, examples: TableExamples) -> Tensor | None:
+        return examples.member
+
+    def losses(self, batch: TableExamples, weights: Weights) -> Mapping[str, Tensor]:
+        learners = batch.learners
+        if learners is None:
+            outputs, used = self._predict(batch, weights)
+        else:
+            outputs, used = self._forward(batch.inputs, self._code(weights), weights, None)
+        losses = self._penalties(weights, used)
+        for head, output, truth in zip(self.heads, self._by_head(outputs), batch.truths, strict=True):
+            factors = self._cost_factors(head, truth.costs)
+            if learners is not None:
+                truth = truth._replace(count=truth.count * learners.T)
+            for term, loss in head.losses(output, truth, _scaled(weights, factors)).items():
+                loss = loss if learners is None else loss.mean(0)
+                losses[term] = loss * factors[term] if term in factors else loss
         return losses
 
-    def scores(self, batch: Batch, weights: Weights) -> Scores:
-        losses: dict[str, Statistic] = {}
-        metrics: dict[str, Statistic] = {}
-        if (outputs := batch.get(_OUTPUTS)) is None:
-            outputs, penalties, parameters = self._forward(batch, weights)
-            losses |= {term: mean(penalty) for term, penalty in penalties.items()}
-            metrics |= {"parameters": mean(parameters)} if self.size else {}
-        for head, output, own in self._by_head(outputs, batch):
-            head_losses, head_metrics = head.scores(output, own, weights)
-            losses |= head_losses
-            if self._takes_turns:
-                _, head_metrics = head.scores(*self._own_turn(head, batch, weights))
-            metrics |= {f"{head.column}.{name}": statistic for name, statistic in head_metrics.items()}
-            metrics |= head_metrics if len(self.heads) == 1 else {}
-        return Scores(losses, metrics)
+    def scores(self, batch: TableExamples, weights: Weights) -> Scores:
+        return self._scores(batch, weights, *self._predict(batch, weights))
 
-    def precompute(self, batch: Batch) -> Batch:
-        if self.conditioner.terms or self.l2 or self.size:
-            return {}
-        return {_OUTPUTS: self._at_middle(batch)}
+    def scorer(self, batch: TableExamples) -> Callable[[Weights], Scores]:
+        if self.conditioner.terms:
+            return lambda weights: self.scores(batch, weights)
+        outputs, used = self._predict(batch, self._middle(batch))
+        return lambda weights: self._scores(batch, weights, outputs, used)
 
     @torch.no_grad()
-    def calibrate(self, validation: Iterable[Batch]) -> None:
+    def calibrate(self, validation: Iterable[TableExamples]) -> None:
         chunks = list(validation)
-        outputs = torch.cat([self._at_middle(chunk) for chunk in chunks])
-        rows = {key: torch.cat([chunk[key] for chunk in chunks]) for key in chunks[0]}
-        for head, output, own in self._by_head(outputs, rows):
-            # A curve that FiLM bends is a different one at every λ, and squared error asks for no quantile.
-            is_fixed = set(self.conditioner.terms).isdisjoint(self.blueprint.config.targets[head.column])
-            if isinstance(head, NumberHead) and head.is_curve and head.follows_weights and is_fixed:
-                head.calibrate(output, own)
+        outputs = torch.cat([self._predict(chunk, self._middle(chunk))[0] for chunk in chunks])
+        truths, member = _concatenated([(chunk.truths, chunk.member) for chunk in chunks])
+        for head, output, truth in zip(self.heads, self._by_head(outputs), truths, strict=True):
+            # Outputs that FiLM changes would need another calibration at every λ.
+            is_fixed = not self.conditioner.terms or (
+                isinstance(head, NumberHead) and head.objectives.keys().isdisjoint(self.conditioner.terms)
+            )
+            if head.is_calibrated and is_fixed:
+                head.calibrate(output, truth, member)
 
     def run(self, operation: str, inputs: Batch, weights: Weights) -> Batch:
-        batch = dict(inputs)
-        if self.features is not None:
-            batch |= self.features.locate(inputs[COLUMNS])
-        if self._takes_turns:
-            turns = ((head, *self._own_turn(head, batch, weights)) for head in self.heads)
-            answers = [head.answer(output, own) for head, output, _, own in turns]
-        else:
-            outputs, _, _ = self._forward(batch, weights)
-            answers = [head.answer(output, weights) for head, output, _ in self._by_head(outputs, {})]
-        return {name: tensor for answer in answers for name, tensor in answer.items()}
+        cells = None if self.features is None else self.features.locate(inputs)
+        batch = TableExamples(Inputs(cells, [inputs[port.name] for port in self.pictures]), [], None, None)
+        timeline = self.blueprint.timeline
+        answers: dict[str, Tensor] = {}
+        times = None if timeline is None else self._column(inputs, timeline.column)
+        shared = [] if self._takes_turns else self._by_head(self._predict(batch, weights)[0])
+        for index, head in enumerate(self.heads):
+            output, own = (shared[index], weights) if shared else self._own_turn(index, batch, weights)
+            costs = {
+                term: torch.where(values.isnan(), head.mean_costs[term], values.float()).relu()
+                for term, cost in head.costs.items()
+                if (values := self._column(inputs, cost)) is not None
+            }
+            answers |= head.answer(output, _scaled(own, self._cost_factors(head, costs)), times)
+        return answers
 
     def fold(self, weights: Weights) -> None:
-        if self._takes_turns:
-            return
-        super().fold(weights)
+        if not self._takes_turns:
+            super().fold(weights)
+
+    def _scores(self, batch: TableExamples, weights: Weights, outputs: Tensor, used: Tensor | int) -> Scores:
+        losses = {term: mean(loss) for term, loss in self._penalties(weights, used).items()}
+        metrics: dict[str, Statistic] = {}
         if self.size:
-            self.trunk.remove_closed_units(self._size_position(weights))
+            metrics["parameters"] = mean(outputs.new_ones(len(outputs)) * used + self._outside_trunk)
+        by_head = zip(self.heads, self._by_head(outputs), batch.truths, strict=True)
+        for index, (head, output, truth) in enumerate(by_head):
+            factors = self._cost_factors(head, truth.costs)
+            scores = head.scores(output, truth, _scaled(weights, factors), batch.member)
+            losses |= scores.losses
+            if self._takes_turns:
+                output, own = self._own_turn(index, batch, weights)
+                scores = head.scores(output, truth, _scaled(own, factors), batch.member)
+            if len(self.heads) == 1:
+                metrics |= scores.metrics
+            # The groups' rates are many, so they get a second name only where they need it.
+            names = [name for name in scores.metrics if "[" not in name or len(self.heads) > 1]
+            metrics |= {f"{head.column}.{name}": scores.metrics[name] for name in names}
+        costs = [metrics[f"{head.column}.cost"].parts[:, 0] for head in self.heads if head.costs]
+        if costs and len(self.heads) > 1:
+            metrics["cost"] = mean(torch.stack(costs).sum(0))
+        return Scores(losses, metrics)
 
-    def _forward(self, batch: Batch, weights: Weights) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-        """The heads' inputs, the regularisers' losses, and the number of parameters in use."""
-        code = self.conditioner(weights)
-        if code is not None and weights.uniform:
-            code = code[:1]
-        seen = [
-            eye(to_unit(batch[port.name]), code) for eye, port in zip(self.eyes, self.pictures, strict=True)
-        ]
+    def _predict(self, batch: TableExamples, weights: Weights) -> tuple[Tensor, Tensor | int]:
+        """`_forward`, with each row predicted by its own member or else by the served model."""
+        code = self._code(weights)
+        if batch.member is None:
+            return self._served(batch.inputs, code, weights)
+        outputs = torch.empty(len(batch.member), self.trunk.widths[-1], device=batch.member.device)
+        for member in batch.member.unique().tolist():
+            rows = (batch.member == member).nonzero()[:, 0]
+            inputs = map_tensors(lambda tensor, rows=rows: tensor[rows], batch.inputs)  # type: ignore[misc]
+            own_code = code if code is None or len(code) == 1 else code[rows]
+            if member == SERVED:
+                outputs[rows], used = self._served(inputs, own_code, weights)
+            else:
+                outputs[rows], used = self._forward(inputs, own_code, weights, member)
+        return outputs, used
+
+    def _served(self, inputs: Inputs, code: Code, weights: Weights) -> tuple[Tensor, Tensor | int]:
+        if not self.blueprint.is_cross_fitted:
+            return self._forward(inputs, code, weights, self.members - 1)
+        outputs, used = self._forward(inputs, code, weights, None)
+        return outputs.mean(0), used
+
+    def _forward(
+        self, inputs: Inputs, code: Code, weights: Weights, member: int | None
+    ) -> tuple[Tensor, Tensor | int]:
+        """The outputs of one `member` or of all, and the number of the trunk's parameters in use."""
+        vectors = [eye(to_unit(pixels), code) for eye, pixels in zip(self.eyes, inputs.pictures, strict=True)]
         if self.features is not None:
-            seen.append(self.features(batch))
-        size = self._size_position(weights) if self.size else None
-        outputs, used = self.trunk(torch.cat(seen, dim=1) if seen[1:] else seen[0], code, size)
-        per_row = outputs.new_ones(outputs.shape[0])
-        penalties = {term: per_row * used / count_parameters(self.trunk.widths) for term in self.size}
-        for term in self.l2:
-            penalties[term] = per_row * sum(
-                part.squared_norm(code) for part in self.modules() if isinstance(part, Modulated)
-            )
-        return outputs, penalties, per_row * used + self._ungated
+            vectors.append(self.features(inputs.cells, member))
+        size = None
+        if self.size is not None:
+            size = weights.positions.get(self.size, torch.zeros_like(weights[self.size]))
+        result: tuple[Tensor, Tensor | int] = self.trunk(
+            torch.cat(vectors, dim=1) if vectors[1:] else vectors[0], code, size, member
+        )
+        return result
 
-    def _at_middle(self, batch: Batch) -> Tensor:
-        weights = Weights.repeat(self.space, self.space.middle, count_rows(batch), self.device)
-        return self._forward(batch, weights)[0]
+    def _code(self, weights: Weights) -> Code:
+        code: Code = self.conditioner(weights)
+        return code[:1] if code is not None and weights.uniform else code
+
+    def _penalties(self, weights: Weights, used: Tensor | int) -> dict[str, Tensor]:
+        def squared_norm() -> Tensor:
+            code, layers = (
+                self._code(weights),
+                (each for each in self.modules() if isinstance(each, Modulated)),
+            )
+            first, *rest = (layer.squared_norm(code) for layer in layers)
+            return sum(rest, first) / self.members
+
+        use = NetworkUse(used / count_parameters(self.trunk.widths), squared_norm)
+        return {
+            term: torch.ones_like(weights[term]) * each.loss(use) for term, each in self.penalties.items()
+        }
+
+    def _by_head(self, outputs: Tensor) -> list[Tensor]:
+        return (
+            list(outputs.split([head.width for head in self.heads], dim=-1)) if self.heads[1:] else [outputs]
+        )
+
+    def _middle(self, batch: TableExamples) -> Weights:
+        return Weights.repeat(self.space, self.space.middle, count_rows(batch), self.device)
+
+    def _column(self, inputs: Batch, name: object) -> Tensor | None:
+        """The values of a number or date among a request's inputs."""
+        names = [port.name for port in self.blueprint.inputs if is_column(port)]
+        found = [
+            at
+            for at, each in enumerate(names)
+            if isinstance(name, str) and label_key(each) == label_key(name)
+        ]
+        return inputs[COLUMNS][:, found[0]] if found else None
+
+    def _cost_factors(self, head: Head[Any], costs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Each row's cost relative to the mean. It scales a weight only if requests carry the column."""
+        names = {label_key(port.name) for port in self.blueprint.inputs}
+        return {
+            term: values / head.mean_costs[term]
+            for term, values in costs.items()
+            if label_key(head.costs[term]) in names
+        }
+
+    def _locate_all(self, features: Features, arrays: Batch, rows: Rows, member: Tensor | None) -> Cells:
+        size = max(_CELLS_PER_CHUNK // sum(tensor[0].numel() for tensor in arrays.values()), 1)
+        chunks = (
+            {name: tensor[start : start + size].to(self.device) for name, tensor in arrays.items()}
+            for start in range(0, len(rows), size)
+        )
+        cells = _concatenated([map_tensors(Tensor.cpu, features.locate(chunk)) for chunk in chunks])
+        timeline = self.blueprint.timeline
+        if member is not None and timeline is not None and timeline.column in self.blueprint.numbers:
+            # The served model takes every later moment for its last one, so an earlier member must too.
+            assert features.numbers is not None
+            assert cells.knots is not None
+            assert cells.fractions is not None
+            at = self.blueprint.numbers.index(timeline.column)
+            ends = torch.tensor(timeline.ends, dtype=torch.float64)[member]
+            times = torch.from_numpy(rows.numbers(timeline.column)).minimum(ends)
+            knots, fractions = features.numbers.locate_values(
+                times[:, None].to(self.device), slice(at, at + 1)
+            )
+            cells.knots[:, at], cells.fractions[:, at] = knots[:, 0].cpu(), fractions[:, 0].cpu()
+        return cells._replace(words=[_without_padding(words) for words in cells.words])
+
+    def _learners(self, rows: TrainingRows) -> Tensor:
+        """How much each row counts for each member. With a time split, recent rows count more."""
+        counts, timeline = rows.learners().astype(np.float32), self.blueprint.timeline
+        if timeline is not None:
+            times = rows.numbers(timeline.column)
+            for member, end in enumerate(timeline.ends):
+                age = (end - times).clip(0) / (end - times.min() or 1)
+                counts[:, member] *= 0.5 ** (age / _HALF_LIFE)
+        return torch.from_numpy(counts / counts.mean(0).clip(1e-9))
 
     @property
     def _takes_turns(self) -> bool:
         return self.space.sampling == "one_hot" and len(self.heads) > 1
 
-    def _own_turn(self, head: Head, batch: Batch, weights: Weights) -> tuple[Tensor, Batch, Weights]:
-        """A head is never trained in another target's turn, so then it answers as in its own."""
-        turns = [term for term in self.blueprint.config.targets[head.column] if term in self.space.ranges]
+    def _own_turn(self, index: int, batch: TableExamples, weights: Weights) -> tuple[Tensor, Weights]:
+        """A head's outputs and λ. It is never trained in another's turn, so then it answers as in its own."""
+        turns = [term for term in self.heads[index].objectives if term in self.space.ranges]
         if turns:
             is_on = torch.stack([weights[term] for term in turns]).sum(0) > 0
             own = [
@@ -221,25 +418,33 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
                 for term in self.space.terms
             ]
             weights = Weights.of(self.space, torch.stack(own, dim=1))
-        _, output, rows = list(self._by_head(self._forward(batch, weights)[0], batch))[self.heads.index(head)]
-        return output, rows, weights
-
-    def _size_position(self, weights: Weights) -> Tensor:
-        term = self.size[0]
-        return weights.positions[term] if term in weights.positions else torch.zeros_like(weights[term])
-
-    def _by_head(self, outputs: Tensor, batch: Batch) -> Iterator[tuple[Head, Tensor, Batch]]:
-        shares = outputs.split([head.width for head in self.heads], dim=1) if self.heads[1:] else [outputs]
-        for index, (head, output) in enumerate(zip(self.heads, shares, strict=True)):
-            prefix = f"/{index}/"
-            own = {key.removeprefix(prefix): batch[key] for key in batch if key.startswith(prefix)}
-            yield head, output, own
+        return self._by_head(self._predict(batch, weights)[0])[index], weights
 
 
-def _head(blueprint: Blueprint, column: str) -> Head:
-    target, objectives = blueprint.targets[column], blueprint.config.targets[column].items()
-    if isinstance(target, ClassTarget):
-        return ClassHead(
-            column, {term: each for term, each in objectives if isinstance(each, OnClasses)}, target
-        )
-    return NumberHead(column, {term: each for term, each in objectives if isinstance(each, OnNumber)}, target)
+def _scaled(weights: Weights, factors: Mapping[str, Tensor]) -> Weights:
+    scaled = {term: weights[term] * factor for term, factor in factors.items()}
+    return replace(weights, values={**weights.values, **scaled}) if scaled else weights
+
+
+def _narrowed(term: Term) -> Term:
+    """The term with only the middle of its range, if that is wider than validation needs."""
+    span = term.weight
+    if not isinstance(span, Range) or span.scale == "linear":
+        return term
+    start, end = span.ends
+    half = min(_VALIDATED_SPAN / (end - start), 1) / 2
+    return term.model_copy(
+        update={"weight": Range(low=span.at(0.5 - half), high=span.at(0.5 + half), scale=span.scale)}
+    )
+
+
+def _concatenated(nests: list[Nest]) -> Nest:
+    """One nest with the rows of several that have the same form."""
+    joined = map(torch.cat, zip(*map(tensors_in, nests), strict=True))
+    return map_tensors(lambda _: next(joined), nests[0])
+
+
+def _without_padding(words: Tensor) -> Tensor:
+    """Each row's words first, and no more columns than the fullest row needs."""
+    longest = max(int((words > 0).sum(1).max()), 1)
+    return words.sort(dim=1, descending=True).values[:, :longest].contiguous()

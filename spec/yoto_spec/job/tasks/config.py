@@ -7,7 +7,7 @@ from pydantic import Field
 
 from yoto_spec.datasets import Column, Profile
 from yoto_spec.errors import InvalidInput
-from yoto_spec.job.weights import Term, WeightSpace
+from yoto_spec.job.weights import Range, Term, WeightSpace
 from yoto_spec.schema import Spec
 
 Width = Annotated[int, Field(ge=1, le=65_536)]
@@ -25,6 +25,14 @@ class TaskConfig(Spec):
 
     def check(self, space: WeightSpace, datasets: Mapping[str, Profile]) -> None:
         """Raise `InvalidInput` if the job's weights, or the task's other datasets, do not suit it."""
+
+    def first_edition_weights(self) -> dict[str, Range]:
+        """The default ranges of a job of edition 1, where they differ from those of `terms`."""
+        return {}
+
+    def can_have_members(self, data: Profile) -> bool:
+        """Whether the task can train several networks at once, each without another fold of the rows."""
+        return False
 
     def predicted(self) -> list[str]:
         """The columns of which a row needs at least one."""

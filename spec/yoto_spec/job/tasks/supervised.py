@@ -8,21 +8,23 @@ from pydantic import Field
 
 from yoto_spec.datasets import Column, Profile, label_key
 from yoto_spec.errors import InvalidInput, quote
-from yoto_spec.job.objectives import FairnessGap, Objective, OnClasses, OnNumber, find_label
+from yoto_spec.job.objectives import (
+    FairnessGap,
+    Objective,
+    OnClasses,
+    OnColumn,
+    OnNumber,
+    Priced,
+    SizePenalty,
+    find_label,
+)
 from yoto_spec.job.tasks.config import Side, TaskConfig, Width
-from yoto_spec.job.weights import Term
+from yoto_spec.job.weights import Range, Term
 from yoto_spec.names import Name
 from yoto_spec.schema import Share
 
-# Kinds of objective that cannot train a column alone, and the kinds that complete them.
-_PARTNERS = {
-    "under": ("over", "absolute_error", "squared_error"),
-    "over": ("under", "absolute_error", "squared_error"),
-    "false_negative": ("false_positive", "cross_entropy"),
-    "false_positive": ("false_negative", "cross_entropy"),
-    "parity_gap": ("cross_entropy", "false_positive", "false_negative"),
-    "odds_gap": ("cross_entropy", "false_positive", "false_negative"),
-}
+# The first edition's default ranges, where they differ from today's.
+_FIRST_RANGES = {"under": Range(low=0.1, high=10), "quantile": Range(low=0.01, high=0.99, scale="logit")}
 
 
 class SupervisedConfig(TaskConfig):
@@ -30,7 +32,7 @@ class SupervisedConfig(TaskConfig):
 
     kind: Literal["supervised"]
     objectives: dict[Name, Objective] = Field(min_length=1, max_length=64)
-    #: By default, every column that is not ignored, named by an objective, an identifier or free text.
+    #: By default, every column that is not ignored, predicted, a group, the row weight or an identifier.
     inputs: list[str] | None = None
     ignore: list[str] = []
     #: A column of numbers that says how much each row counts, in training and in the metrics.
@@ -42,12 +44,12 @@ class SupervisedConfig(TaskConfig):
     image_size: Side | None = None
 
     @property
-    def targets(self) -> dict[str, dict[str, OnNumber | OnClasses]]:
+    def targets(self) -> dict[str, dict[str, OnColumn]]:
         """The objectives on each predicted column."""
         spelling: dict[str, str] = {}
-        targets: dict[str, dict[str, OnNumber | OnClasses]] = defaultdict(dict)
+        targets: dict[str, dict[str, OnColumn]] = defaultdict(dict)
         for name, objective in self.objectives.items():
-            if isinstance(objective, OnNumber | OnClasses):
+            if isinstance(objective, OnColumn):
                 targets[spelling.setdefault(label_key(objective.column), objective.column)][name] = objective
         return dict(targets)
 
@@ -64,7 +66,8 @@ class SupervisedConfig(TaskConfig):
                     f"task.objectives: {column}_probability is also an output's name; rename that column"
                 )
             _check_positive(data.column(column, "task.objectives"), objectives)
-        if self.hidden == [] and any(each.kind == "size" for each in self.objectives.values()):
+            terms |= _covering_costs(objectives, terms)
+        if self.hidden == [] and self._has_size:
             raise InvalidInput(
                 "task.hidden: the network has no hidden units for size to remove; give it some"
             )
@@ -74,6 +77,13 @@ class SupervisedConfig(TaskConfig):
             raise InvalidInput("task.inputs: no column is left to predict from; list some, or ignore fewer")
         return terms
 
+    def first_edition_weights(self) -> dict[str, Range]:
+        kinds = {name: objective.kind for name, objective in self.objectives.items()}
+        return {name: _FIRST_RANGES[kind] for name, kind in kinds.items() if kind in _FIRST_RANGES}
+
+    def can_have_members(self, data: Profile) -> bool:
+        return not self._has_size and all(column.type != "image" for column in self.input_columns(data))
+
     def predicted(self) -> list[str]:
         return list(self.targets)
 
@@ -82,7 +92,9 @@ class SupervisedConfig(TaskConfig):
         return classes + self._groups
 
     def columns(self, data: Profile) -> list[Column]:
-        return [*self.input_columns(data), *(data.column(name, "task") for name in self._named())]
+        costs = [each.cost for each in self.objectives.values() if isinstance(each, Priced)]
+        named = [*self._named(), *(cost for cost in costs if isinstance(cost, str))]
+        return [*self.input_columns(data), *(data.column(name, "task") for name in named)]
 
     def fewest_parameters(self, data: Profile) -> int:
         return sum(a * b for a, b in pairwise([len(self.input_columns(data)), *(self.hidden or ())]))
@@ -98,11 +110,8 @@ class SupervisedConfig(TaskConfig):
                 raise InvalidInput(
                     f"task.inputs: {quote(name)} is also predicted or ignored; list it only once"
                 )
-            if column.type == "text":
-                raise InvalidInput(
-                    f"task.inputs: {quote(name)} is free text or empty; "
-                    "leave it out, or upload it with the type category"
-                )
+            if column.type == "text" and not column.distinct:
+                raise InvalidInput(f"task.inputs: {quote(name)} is empty; leave it out")
         return list(listed.values())
 
     def candidates(self, data: Profile) -> list[Column]:
@@ -112,7 +121,12 @@ class SupervisedConfig(TaskConfig):
 
     @property
     def _groups(self) -> list[str]:
-        return [each.group for each in self.objectives.values() if isinstance(each, FairnessGap)]
+        gaps = [each for each in self.objectives.values() if isinstance(each, FairnessGap)]
+        return [name for gap in gaps for name in gap.group_columns]
+
+    @property
+    def _has_size(self) -> bool:
+        return any(isinstance(each, SizePenalty) for each in self.objectives.values())
 
     def _named(self) -> list[str]:
         return [*self.targets, *self._groups, *([self.row_weight] if self.row_weight is not None else [])]
@@ -120,7 +134,9 @@ class SupervisedConfig(TaskConfig):
 
 def usable(column: Column) -> bool:
     """Whether a column can say anything about a new row."""
-    return column.type == "image" or (column.type != "text" and not column.identifier and column.distinct > 0)
+    if column.type == "image" or column.unsettled:  # an unsettled one is refused, and not dropped quietly
+        return True
+    return not column.identifier and column.distinct > 0
 
 
 def _check_row_weight(column: Column) -> None:
@@ -136,26 +152,33 @@ def _check_row_weight(column: Column) -> None:
         raise InvalidInput(f"{field} is 0 in every row; give some rows more")
 
 
-def _check_together(column: str, objectives: dict[str, OnNumber | OnClasses]) -> None:
-    kinds = {name: each.kind for name, each in objectives.items()}
+def _check_together(column: str, objectives: dict[str, OnColumn]) -> None:
     if len({isinstance(each, OnNumber) for each in objectives.values()}) > 1:
         raise InvalidInput(
             f"task.objectives: {quote(column)} is treated as a number and as classes; choose one"
         )
-    for name, kind in kinds.items():
-        if kind == "quantile" and len(kinds) > 1:
-            raise InvalidInput(
-                f"task.objectives.{name}: a quantile must be the only objective on {quote(column)}; "
-                "use under and over to mix it with others"
-            )
-        if kind in _PARTNERS and not set(_PARTNERS[kind]) & set(kinds.values()):
-            raise InvalidInput(
-                f"task.objectives.{name}: {kind} alone is best served by one answer for every row; "
-                f"add an objective of kind {' or '.join(_PARTNERS[kind])} on {quote(column)}"
-            )
+    for name, objective in objectives.items():
+        others = [other for term, other in objectives.items() if term != name]
+        objective.check_partners(others, f"task.objectives.{name}")
 
 
-def _check_positive(column: Column, objectives: dict[str, OnNumber | OnClasses]) -> None:
+def _covering_costs(objectives: dict[str, OnColumn], terms: dict[str, Term]) -> dict[str, Term]:
+    """The default ranges, widened to hold the ratio of two costs with room on both sides."""
+    costs = {
+        name: each.cost
+        for name, each in objectives.items()
+        if isinstance(each, Priced) and isinstance(each.cost, float)
+    }
+    fixed = [cost for name, cost in costs.items() if not isinstance(terms[name].weight, Range)]
+    widened = {}
+    for name, cost in costs.items():
+        if fixed and isinstance(span := terms[name].weight, Range):
+            ratio = min(max(cost / fixed[0], 1e-9), 1e9)
+            widened[name] = Term(weight=Range(low=min(span.low, ratio / 4), high=max(span.high, ratio * 4)))
+    return widened
+
+
+def _check_positive(column: Column, objectives: dict[str, OnColumn]) -> None:
     named = {
         name: each.positive
         for name, each in objectives.items()
