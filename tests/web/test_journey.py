@@ -65,9 +65,8 @@ def test_from_upload_to_preset(tab, server, table, tmp_path):
 
     page.reload()
     expect(page.get_by_role("button", name="thorough highest")).to_have_attribute("aria-pressed", "true")
-    expect(page.get_by_label("Exact weight of false_negative")).to_have_value(
-        f"{weights['false_negative']:g}"
-    )
+    exact = page.get_by_label("Exact weight of false_negative")
+    assert float(exact.input_value()) == weights["false_negative"]
     reply = json.loads(tab.run_copied("curl", tmp_path, YOTO_TOKEN=TOKEN))
     assert (reply["weights"], reply["unseen"]) == (weights, {})
     expect(tab.card("Predictions").get_by_role("cell").first).to_have_text(reply["outputs"]["churn"][0])
@@ -86,9 +85,7 @@ def test_from_upload_to_preset(tab, server, table, tmp_path):
 def upload(tab, table):
     page = tab.page
     page.get_by_label("File", exact=True).set_input_files(table)
-    tab.button("Upload").click()
-    expect(page.get_by_role("alert")).to_contain_text("can be read in two ways")
-    expect(page.get_by_label("Date order")).to_be_focused()
+    page.get_by_text("Reading options").click()
     page.get_by_label("Date order").select_option("dmy")
     tab.button("Upload").click()
     columns = tab.card("Columns")

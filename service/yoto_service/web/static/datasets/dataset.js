@@ -4,7 +4,7 @@ import { go, href } from "../lib/address.js";
 import { call, get, route, sampleRows } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, moment, percent } from "../lib/format.js";
-import { actionButton, attempt, select } from "../lib/forms.js";
+import { actionButton, attempt, forceable, select } from "../lib/forms.js";
 import { badge, card, heading, hint, link, notice, table, valueOf } from "../lib/widgets.js";
 import { retyping } from "./upload.js";
 
@@ -21,7 +21,9 @@ export async function datasetView({ id, signal }) {
       class: column.type,
       cell: (row) => valueOf(column, row.get(column.name)),
     }));
-  const remove = () => call("DELETE", route`datasets/${dataset.id}`).then(() => go("datasets"));
+  const remove = forceable("Delete it anyway", (force) =>
+    call("DELETE", route`datasets/${dataset.id}?force=${force}`).then(() => go("datasets")),
+  );
   return [
     heading(
       dataset.name,
@@ -70,7 +72,8 @@ function columnsCard(dataset, retype) {
   return element;
 }
 
-function summary({ type, identifier, counts, image_shape: shape }) {
+function summary({ unsettled, type, identifier, counts, image_shape: shape }) {
+  if (unsettled) return unsettled.reason;
   if (shape) return `${shape[1]} × ${shape[0]} pixels, ${shape[2] === 1 ? "grey" : "colour"}`;
   if (identifier) return "An identifier: not used as an input";
   if (type === "text") return "Free text: not used as an input";

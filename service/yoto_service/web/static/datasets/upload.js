@@ -4,7 +4,7 @@ import { go } from "../lib/address.js";
 import { call, route } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
-import { clearFailure, field, form, nameInput, select } from "../lib/forms.js";
+import { clearFailure, field, form, select } from "../lib/forms.js";
 import { card, disclosure } from "../lib/widgets.js";
 
 /** The latest upload of this tab, which can be sent again with other column types. */
@@ -21,7 +21,7 @@ export function uploadCard(signal) {
   const element = form(
     (data) => upload(data, signal),
     h("div", { class: "drop" }, file, prompt, formats),
-    field("Name", nameInput({ name: "name", placeholder: "from the file's name" })),
+    field("Name", h("input", { name: "name", placeholder: "from the file's name" })),
     disclosure("Reading options", h("div", { class: "fields" }, options())),
     h("button", { class: "primary" }, "Upload"),
   );

@@ -11,7 +11,7 @@ import { ask, recipesFor } from "./recipes.js";
 export function guideCard(context, query, changed) {
   const { dataset, datasets } = context;
   const recipes = recipesFor(context);
-  const given = { recipe: recipes.keys().next().value, model: dataset.name, ...Object.fromEntries(query) };
+  const given = { recipe: recipes.keys().next().value, model: dataset.name.replace(/[^\w.-]+/g, "").replace(/^[_.-]+/, "") || "model", ...Object.fromEntries(query) };
   const ignored = new Set(JSON.parse(given.ignore ?? "[]"));
   const dates = dataset.columns.filter((column) => column.type === "date").map((column) => column.name);
   const questions = h("div", { class: "fields" });

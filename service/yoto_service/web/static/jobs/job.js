@@ -93,10 +93,12 @@ function isActive({ status }) {
   return status === "queued" || status === "running";
 }
 
-function factsOf({ status, step, steps, progress, device, resumed_from, started_at, finished_at }) {
+function factsOf({ spec, position, status, step, steps, progress, device, resumed_from, started_at, finished_at }) {
   const running = status === "running" && progress;
   return [
     ["Step", steps ? `${count(step)} of ${count(steps)}` : "not started"],
+    ["Place in the queue", position && count(position)],
+    ["Priority", spec.priority ? String(spec.priority) : null],
     ["Time left", running && (step < steps ? duration(progress.eta_seconds) : "measuring the front")],
     ["Steps a second", running && number(progress.steps_per_second, 3)],
     ["Took", started_at && finished_at && duration((new Date(finished_at) - new Date(started_at)) / 1000)],

@@ -46,6 +46,17 @@ export function actionButton(label, action, { confirm: question, ...attributes }
   return button;
 }
 
+/** An action that takes `force`. If the server refuses without it, the refusal offers a button that insists. */
+export function forceable(label, action) {
+  return () =>
+    action(false).catch((error) => {
+      if (error.status === 409 && /\bforce\b/.test(error.message)) {
+        error.remedy = actionButton(label, () => action(true));
+      }
+      throw error;
+    });
+}
+
 /** Run `action` unless `place` is busy with another, and show a failure there. */
 export async function attempt(place, action) {
   if (place.ariaBusy === "true") return;

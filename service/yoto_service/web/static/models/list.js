@@ -8,7 +8,7 @@ import { badge, card, empty, heading, hint, link, table } from "../lib/widgets.j
 
 const COLUMNS = [
   { title: "Name", cell: (model) => link(href("models", model.name), model.name) },
-  { title: "Live", cell: (model) => badge(`version ${model.aliases.live}`, "good") },
+  { title: "Live", cell: (model) => model.aliases.live && badge(`version ${model.aliases.live}`, "good") },
   { title: "Versions", class: "number", cell: (model) => count(model.versions.length) },
   { title: "Presets", class: "wide", cell: (model) => model.presets.map((name) => badge(name)) },
   { title: "Changed", cell: (model) => moment(model.updated_at) },

@@ -50,7 +50,7 @@ export async function modelView({ id: name, query, signal }) {
       [isLive ? badge("live", "good") : badge("not live", "warn"), facts.join(" · ")],
       picker("Rows measured", fronts, evaluation, (chosen) => ({ version, evaluation: chosen || null })),
       picker("Version", versions, version, (chosen) => ({ version: chosen })),
-      !isLive && promoteButton(name, version, "primary"),
+      !isLive && promoteButton(model, version, "primary"),
     ),
     stale,
     h(

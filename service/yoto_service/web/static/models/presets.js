@@ -8,7 +8,8 @@ import { card, hint } from "../lib/widgets.js";
 import { goalText } from "./goal.js";
 
 export function presetsCard(model, choice) {
-  const path = (name) => route`models/${model.name}/presets/${name}`;
+  const path = (name) => route`models/${model.name}/presets/${name}?expect=${revisionOf(name)}`;
+  const revisionOf = (name) => model.presets.find((preset) => preset.name === name)?.revision ?? 0;
   const items = h("ul", { class: "presets" });
   const input = nameInput({
     name: "preset",

@@ -4,18 +4,21 @@ import { href, reload } from "../lib/address.js";
 import { call, route } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { moment } from "../lib/format.js";
-import { actionButton } from "../lib/forms.js";
+import { actionButton, forceable } from "../lib/forms.js";
 import { badge, card, link, table } from "../lib/widgets.js";
 
-export function promoteButton(model, version, kind) {
-  const promote = (force) => call("PUT", route`models/${model}/aliases/live`, { version, force });
-  return actionButton(`Promote version ${version}`, forceable(promote), { class: kind });
+const liveVersion = (aliases) => aliases.find((alias) => alias.name === "live")?.version ?? 0;
+
+export function promoteButton({ name, aliases }, version, kind) {
+  const path = route`models/${name}/aliases/live?expect=${liveVersion(aliases)}`;
+  const promote = (force) => call("PUT", path, { version, force }).then(reload);
+  return actionButton(`Promote version ${version}`, forceable("Move it anyway", promote), { class: kind });
 }
 
 export function versionsCard({ name, versions, aliases }) {
   const aliasesOf = (version) =>
     aliases.filter((alias) => alias.version === version).map((alias) => alias.name);
-  const rollBack = (force) => call("POST", route`models/${name}/aliases/live/rollback?force=${force}`);
+  const rollBack = (force) => call("POST", route`models/${name}/aliases/live/rollback?force=${force}&expect=${liveVersion(aliases)}`).then(reload);
   const columns = [
     {
       title: "Version",
@@ -30,26 +33,15 @@ export function versionsCard({ name, versions, aliases }) {
     {
       title: h("span", { class: "unseen" }, "Actions"),
       class: "number",
-      cell: ({ version }) => !aliasesOf(version).includes("live") && promoteButton(name, version, "quiet"),
+      cell: ({ version }) => !aliasesOf(version).includes("live") && promoteButton({ name, aliases }, version, "quiet"),
     },
   ];
   const question = "Make the version that was live before this one live again?";
   return card(
     [
       "Versions",
-      versions.length > 1 && actionButton("Roll back", forceable(rollBack), { confirm: question }),
+      versions.length > 1 && actionButton("Roll back", forceable("Move it anyway", rollBack), { confirm: question }),
     ],
     table("Versions", columns, versions.toReversed()),
   );
-}
-
-/** An action that moves an alias. If the server says that this would break callers, it offers to insist. */
-function forceable(move) {
-  return () =>
-    move(false).then(reload, (error) => {
-      if (error.status === 409 && /\bforce\b/.test(error.message)) {
-        error.remedy = actionButton("Move it anyway", () => move(true).then(reload));
-      }
-      throw error;
-    });
 }
