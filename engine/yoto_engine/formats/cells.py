@@ -13,7 +13,7 @@ import numpy as np
 from yoto_spec.datasets import DateOrder, Decimal
 from yoto_spec.errors import quote
 
-PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
+PADDING = " \t\r\n\0\x1a\u00a0\u2009\u200b\u202f\u3000\ufeff"
 #: What stands for a missing value in any column, in lower case: the usual words, and a spreadsheet's errors.
 BLANKS = frozenset(
     {"", "?", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "\\n"}

@@ -59,6 +59,8 @@ class ReadContext:
     types: dict[str, ColumnType] = field(default_factory=dict)
     #: Columns that had no name, which are dropped if they turn out empty.
     unnamed: set[str] = field(default_factory=set)
+    #: Columns whose lists or objects are kept as JSON text.
+    nested: set[str] = field(default_factory=set)
     #: False if the names of the columns were generated.
     has_header: bool = True
     #: The typical shape of each column of pictures.

@@ -82,7 +82,9 @@ def _describe(plan: ColumnPlan, spool: Spool, counter: DistinctCounter, context:
         update={"missing": spool.rows - counter.filled, "distinct": counter.distinct}
     )
     kind, identifier = column.type, False
-    if not plan.is_final:
+    if not plan.is_final and column.name in context.nested and kind in ("category", "text"):
+        kind, identifier = "text", True  # only a task that names it can use it
+    elif not plan.is_final:
         kind, identifier = refine(column, spool.stats[column.name], counter.filled, context.has_header)
     counts = counter.counts if kind in ("number", "category") else None
     return column.model_copy(update={"type": kind, "identifier": identifier, "counts": counts})

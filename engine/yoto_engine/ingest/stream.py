@@ -34,7 +34,13 @@ class Stream(NamedTuple):
 
 @contextmanager
 def open_stream(
-    source: Path, ports: Sequence[Port], *, options: ReadOptions, limits: Limits, size: int = 8192
+    source: Path,
+    ports: Sequence[Port],
+    *,
+    options: ReadOptions,
+    limits: Limits,
+    size: int = 8192,
+    filename: str = "",
 ) -> Iterator[Stream]:
     """Read `source` in chunks of at most `size` rows. Any fault in it is raised before the first chunk.
 
@@ -43,7 +49,7 @@ def open_stream(
     """
     with Scratch() as scratch:
         context = ReadContext(options, limits, scratch, name_pictures=True)
-        spool = Spool(read_source(source, source.name, context), context)
+        spool = Spool(read_source(source, filename or source.name, context), context)
         in_file = {label_key(name): name for name in spool.names}
         pictures = [port.name for port in ports if port.type == "image"]
         if len(pictures) == 1 and list(context.image_shapes) == ["image"]:

@@ -128,6 +128,7 @@ def _microseconds(texts: pa.Array, order: DateOrder | None) -> pa.Array:
 
 
 def _matching(texts: pa.Array, pattern: str) -> pa.Array:
+    """The texts, with nulls for those that do not match."""
     return pc.if_else(matches(texts, pattern), texts, None)
 
 

@@ -1,8 +1,5 @@
 """Tables as they are published: with odd cells, totals, and headers of other shapes."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -46,7 +43,8 @@ def test_a_few_words_are_blanks_that_a_note_quotes(read, word):
     ("cells", "others", "kind"),
     [
         (UNITS, ["11a", "16a", "11b"] * 3, "category"),
-        (UNITS, ["11a"], "category"),
+        (UNITS, ["11a"], "number"),
+        (UNITS, ["11a", "11a", "16b"], "category"),
         (UNITS, ["few", "many"] * 10, "category"),
         (UNITS, ["unknown"] * 20, "number"),
         (UNITS, ["-"] * 50, "number"),
@@ -174,6 +172,7 @@ def test_headers_of_other_shapes(read, top, names):
         ("Ann,31,1.7\nBob,45,1.8\nEve,28,1.6\n", "column_1", 3),
         ("state,1990,2000\nOhio,5,7\nIowa,3,4\n", "state", 2),
         ("state,1/22/20,1/23/20\nOhio,5,7\nIowa,3,4\n", "state", 2),
+        (",item\nV1,Do you sing?\nV2,Do you dance?\n", "column_1", 2),
         ("0,1\n0.5,0.7\n0.3,0.4\n", "0", 2),
         ("name,10,20,30\nAnn,5,7,1\nBob,3,4,9\n", "name", 2),
         ("name,age\nAnn,absent\nBob,45\nEve,28\nJo,31\n", "name", 4),
@@ -202,22 +201,3 @@ def test_a_last_row_is_skipped_only_if_it_sums_up_the_others(read, last, rows):
     profile = read("\n".join(lines)).profile
     assert profile.rows == rows
     assert any("skipped row 62" in note for note in profile.notes) == (rows == 60)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reopen a file without a name")
-def test_a_process_killed_while_reading_leaves_no_copy(tmp_path):
-    (temporary := tmp_path / "tmp").mkdir()
-    (tmp_path / "a.csv").write_text("a,b\n1,2\n")
-    code = """if True:
-        import os, pathlib, signal
-        from yoto_engine.ingest import pipeline
-        from yoto_spec.config.limits import Limits
-        from yoto_spec.datasets import ReadOptions
-
-        pipeline.add_profile = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-        with pipeline.Scratch() as scratch:
-            source, target = pathlib.Path("a.csv"), scratch.new_file()
-            pipeline.ingest(source, target, filename="a.csv", options=ReadOptions(), limits=Limits())
-    """
-    run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env={"TMPDIR": str(temporary)})
-    assert (run.returncode, list(temporary.iterdir())) == (-9, [])

@@ -51,6 +51,7 @@ FORMS = {
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"').replace("22000", '"22,000"'),
     "declared separator": "sep=;\n" + SEMICOLONS,
     "bom": "\ufeff" + CLEAN,
+    "end-of-file mark": CLEAN + "\x1a",
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.strip(),
@@ -148,7 +149,6 @@ def test_one_column_settles_another(values):
         ('a,b\n1,"5 inch\n2,y\n3,"6 inch\n', "row 2 opens a quote"),
         ("a,b,c\n1,2,x\n3,4,y\n5,6", "row 4 has 2 cell"),
         ("a,b\n1,2\nNote: see below\n4,5\n", "row 3 has 1 cell"),
-        ('{"a": 1}\n\n{"a": [2]}\n', "'a', row 3: a list"),
         ('# export\n{"a": 1, "b": 2}\n', "row 1 is not a JSON object"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
         (FORMS["parquet"][:-9], "damaged or cut short"),
@@ -178,6 +178,14 @@ def test_json_keys_may_come_and_go(values):
     lines = '{"a": 1}\n{"b": true, "A": "NA"}\n{"c": 12345678901234567890123}\n'
     expected = {"a": [1, None, None], "b": [None, "true", None], "c": [None, None, "12345678901234567890123"]}
     assert values(lines) == expected
+
+
+def test_lists_are_kept_as_json_text(read, values):
+    lines = '{"a": 1, "ids": [3, 17]}\n{"a": 2, "ids": [5]}\n'
+    expected = {"a": [1, 2], "ids": ["[3,17]", "[5]"]}
+    assert values(lines) == expected
+    assert read(lines).column("ids").identifier
+    assert values(parquet({"a": [1, 2], "ids": [[3, 17], [5]]}), types={"ids": "text"}) == expected
 
 
 def test_any_name_is_only_a_name(values):

@@ -65,7 +65,8 @@ def _first_table_row(rows: _Rows) -> int:
             if is_above_data and filled[number] > filled[at]:
                 at = number
             break
-    if full == 2 and _has_values(rows[at]):  # one column, beside an index that has no name
+    # A header over one column and an index that has no name is only half full.
+    if full == 2 and (_has_values(rows[at]) or len(rows[at]) == 2):
         at = max((number for number, row in rows.items() if number < at and not row[0]), default=at)
     return at
 

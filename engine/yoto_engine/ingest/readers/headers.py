@@ -104,8 +104,8 @@ def _describes(upper: Cells, lower: Cells) -> bool:
 
 
 def _columns(body: list[Cells], width: int) -> list[Cells]:
-    """The cells of each column that are not blank."""
-    return [[row[at] for row in body if at < len(row) and not cells.is_blank(row[at])] for at in range(width)]
+    """The cells of each column that are not empty."""
+    return [[row[at] for row in body if at < len(row) and row[at]] for at in range(width)]
 
 
 def _holds_values(column: Cells) -> bool:

@@ -9,7 +9,7 @@ from yoto_engine.formats.cells import PADDING
 from yoto_engine.ingest.chunks import Chunk, ReadContext, Row, gather
 from yoto_engine.ingest.readers.csv import lines
 from yoto_spec.datasets import label_key
-from yoto_spec.errors import InvalidInput, quote
+from yoto_spec.errors import InvalidInput
 
 # Whole numbers stay text, so that no id is too long; and NaN, which Python writes, is a blank.
 _parse_json = json.JSONDecoder(parse_int=str, parse_constant=str).decode
@@ -40,13 +40,14 @@ def read_json_lines(path: Path, context: ReadContext) -> Iterator[Chunk]:
                         f"row {number} has two keys that differ only by case or padding; rename one"
                     )
             row = [""] * len(names)
-            for at, value in zip(order, record.values(), strict=True):
+            whole = None  # the record again, with whole numbers as numbers
+            for at, (key, value) in zip(order, record.items(), strict=True):
                 if isinstance(value, dict | list):
-                    raise InvalidInput(
-                        f"column {quote(names[at])}, row {number}: a list or object is not a cell; "
-                        f"give each value a key of its own"
-                    )
-                row[at] = context.spell(value)
+                    context.nested.add(names[at])
+                    whole = whole or json.loads(line.strip(PADDING))
+                    row[at] = json.dumps(whole[key], separators=(",", ":"))
+                else:
+                    row[at] = context.spell(value)
             yield number, row
 
     with closing(lines(path, context)) as text:

@@ -1,5 +1,6 @@
 """Parquet. Values are spelt out as text, so that every format is typed by the same rules."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from yoto_engine.ingest.chunks import CELL_BYTES, CHUNK_BYTES, Chunk, ReadContext, chunk_bytes
+from yoto_spec.datasets import label_key
 from yoto_spec.errors import quote
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -21,10 +23,18 @@ def read_parquet(path: Path, context: ReadContext) -> Iterator[Chunk]:
     packed = sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
     size = max(packed, 8 * metadata.num_rows * len(names))
     context.limits.check("max_unpacked_bytes", size, "the unpacked size of the file")
-    plain = [at for at, field in enumerate(schema) if _is_plain(field.type)]
+    # Spelling out lists is slow, and few jobs want them, so they are kept only if `types` names them.
+    asked = set(map(label_key, context.options.types))
+    lists = {at for at, field in enumerate(schema) if pa.types.is_nested(field.type)}
+    plain = [
+        at
+        for at, field in enumerate(schema)
+        if _is_plain(field.type) or (at in lists and label_key(names[at]) in asked)
+    ]
     for at in sorted(set(range(len(names))) - set(plain)):
+        fix = "; give it the type text in `types` to keep it as JSON" if at in lists else ""
         context.notes.append(
-            f"left out column {quote(names[at])}, which holds {quote(str(schema.types[at]))}"
+            f"left out column {quote(names[at])}, which holds {quote(str(schema.types[at]))}{fix}"
         )
     in_memory = size + CELL_BYTES * metadata.num_rows * len(names)
     step = max(1, chunk_bytes(len(names)) * metadata.num_rows // max(1, in_memory))
@@ -57,6 +67,9 @@ def _text_bytes(array: pa.Array) -> int:
 
 
 def _spell(array: pa.Array, context: ReadContext) -> pa.Array:
+    if pa.types.is_nested(array.type):
+        encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+        return pa.array(["" if cell is None else encode(cell) for cell in array.to_pylist()], pa.string())
     if pa.types.is_timestamp(array.type):
         array = array.cast(pa.timestamp("us"), safe=False)  # UTC, if it has a zone
     elif pa.types.is_duration(array.type):

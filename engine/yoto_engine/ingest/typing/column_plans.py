@@ -1,5 +1,6 @@
 """How each column of a file is read, given its statistics. Where that would be a guess, it is unsettled."""
 
+import re
 from typing import Any, NamedTuple
 
 from yoto_engine.formats import cells
@@ -90,6 +91,10 @@ def _plan_values(
         context.notes.append(
             f"column {quote(name)} shows that its `{option}` is {spelling!r}, and is read so"
         )
+    if column.type == "number" and not is_given and _may_be_serial_dates(name, fit):
+        context.notes.append(
+            f"column {quote(name)} is read as numbers; if they are a spreadsheet's dates, save them as such"
+        )
     if fit.marks:
         marks = quote(sorted({text for _, text in fit.marks.first}))
         context.notes.append(f"column {quote(name)}: {fit.marks.count:,} mark(s) are read as blanks: {marks}")
@@ -99,6 +104,11 @@ def _plan_values(
         odd = OddCells(count=count, first={row: text[:100] for row, text in first})
         context.notes.append(f"column {quote(name)}: what is not a {column.type} is read as a blank: {odd}")
     return column.model_copy(update={option: spelling or getattr(column, option), "odd_cells": odd})
+
+
+def _may_be_serial_dates(name: str, fit: Fit) -> bool:
+    """Whether a column named like a date holds what a spreadsheet stores for the years 1982 to 2064."""
+    return bool(re.search(r"(?i)date|datum|\bday\b", name)) and 30_000 <= fit.low <= fit.high <= 60_000
 
 
 def _real_words(name: str, stats: ColumnStats, used_blanks: set[str], context: ReadContext) -> set[str]:

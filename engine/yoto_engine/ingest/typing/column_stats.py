@@ -18,6 +18,9 @@ from yoto_spec.datasets import DateOrder, Decimal, ReadOptions
 SAMPLED = 50
 #: How many cells of one kind a message quotes.
 QUOTED = 5
+_TRIED = 16
+
+_FIRST_DATE_AS_NUMBER = 19000100
 
 Mask = NDArray[np.bool_]
 
@@ -75,7 +78,7 @@ class Fit:
         self.bad_texts: dict[str, None] = {}
         #: The bad cells that say "unknown", and those that are a number with a bound or a unit.
         self.placeholders, self.qualified = Found(), Found()
-        #: For each spelling, cells that only it reads. The count of the commoner one may be too low.
+        #: For each spelling, cells that only it reads. The count of the commoner one is a low estimate.
         self.proof = {spelling: Found() for spelling in spellings}
         #: Cells that the two spellings read differently.
         self.ambiguous = Found()
@@ -98,14 +101,14 @@ class Fit:
             return
         values = self._read_either(texts)
         good = ~np.isnan(values)
+        self.good += int(texts.counts[good].sum())
         if (unread := (texts.counts > 0) & ~good).any():
             self._add_unread(texts, unread)
-        self.good += int(texts.counts[good].sum())
         self.good_texts = max(self.good_texts, int(good.sum()))
         self.low = values.min(where=good, initial=self.low)
         self.high = values.max(where=good, initial=self.high)
         with np.errstate(over="ignore", invalid="ignore"):
-            self.total += float((values * texts.counts).sum(where=good))
+            self.total += float(np.nansum(values * texts.counts))
         self.whole = self.whole and not (values > np.floor(values)).any()
 
     def _read_either(self, texts: Texts) -> vectors.Floats:
@@ -113,6 +116,8 @@ class Fit:
         values = self._read(texts.values, likely)
         unread = (texts.counts > 0) & np.isnan(values)
         if not self.proof[likely]:
+            if not unread.any() and self._is_proven_at_once(texts, likely, other):
+                return values
             others = self._read(texts.values, other)
             self.proof[likely].add(texts, ~np.isnan(values) & np.isnan(others))
             self.ambiguous.add(texts, (others < values) | (others > values))
@@ -123,19 +128,37 @@ class Fit:
         self.proof[other].add(texts, unread & ~np.isnan(others))
         return np.where(unread, others, values)
 
+    def _is_proven_at_once(self, texts: Texts, likely: Any, other: Any) -> bool:
+        """Whether the first texts prove the spelling that read them all, which spares reading them twice."""
+        if len(texts.counts) <= _TRIED:
+            return False
+        first = np.isnan(self._read(texts.values[:_TRIED], other)) & (texts.counts[:_TRIED] > 0)
+        if 2 * first.sum() <= _TRIED:
+            return False
+        self.proof[likely].add(texts, np.pad(first, (0, len(texts.counts) - _TRIED)))
+        self.proof[likely].count = int(texts.counts.sum()) // 2
+        return True
+
     def _add_unread(self, texts: Texts, unread: Mask) -> None:
-        words = texts.only(unread)
-        marks = vectors.matches(words, cells.MARK)
-        bad = unread & ~marks
-        self.marks.add(texts, marks)
-        self.bad.add(texts, bad)
+        places = np.flatnonzero(unread)
+        if not (self.good or self._is_asked):  # where nothing can be read, the first texts say enough
+            places = places[:SAMPLED]
+        words = texts.values.take(places)
+
+        def spread(found: Mask) -> Mask:
+            mask = np.zeros(len(unread), bool)
+            mask[places[found]] = True
+            return mask
+
+        is_mark = vectors.matches(words, cells.MARK)
+        self.marks.add(texts, spread(is_mark))
+        self.bad.add(texts, unread & ~spread(is_mark))
         if (room := SAMPLED - len(self.bad_texts)) > 0:
-            self.bad_texts.update(dict.fromkeys(texts.values.filter(bad)[:room].to_pylist()))
-        self.placeholders.add(texts, vectors.blanks(words, odd_cells.PLACEHOLDERS))
-        if self._read is vectors.numbers:
-            qualified = vectors.matches(words, f"{odd_cells.BOUND}|{odd_cells.WITH_UNIT}")
-            if qualified.any():
-                self.qualified.add(texts, qualified & ~vectors.matches(words, odd_cells.CODE))
+            self.bad_texts.update(dict.fromkeys(words.filter(~is_mark)[:room].to_pylist()))
+        self.placeholders.add(texts, spread(vectors.blanks(words, odd_cells.PLACEHOLDERS)))
+        if self._read is vectors.numbers and vectors.matches(words, "[0-9]").any():
+            is_qualified = vectors.matches(words, f"{odd_cells.BOUND}|{odd_cells.WITH_UNIT}")
+            self.qualified.add(texts, spread(is_qualified & ~vectors.matches(words, odd_cells.CODE)))
 
 
 class ColumnStats:
@@ -170,7 +193,10 @@ class ColumnStats:
             self._check_digits(values)
         texts = Texts(values, counts, codes, rows)
         self.number.add(texts)
-        self.date.add(texts)
+        if self.number.bad or self.number.marks or self.number.high >= _FIRST_DATE_AS_NUMBER:
+            self.date.add(texts)
+        else:
+            self.date.bad.add(texts, counts > 0)
         if self.number.good and not self.number.is_hopeless:
             text = vectors.text_bytes(values)
             signs = "$" if text.isascii() else cells.CURRENCIES

@@ -68,7 +68,8 @@ def _holds_booleans(stats: ColumnStats) -> bool:
 def _holds_numbers(fit: Fit) -> bool:
     words = list(fit.bad_texts)
     is_varied = fit.good_texts > MOST_COUNTED
-    if fit.whole and not is_varied and any(map(odd_cells.is_code, words)):
+    is_recurring = fit.bad.count >= max(3, fit.good / 200)
+    if fit.whole and is_recurring and any(map(odd_cells.is_code, words)):
         return False
     if _has_few_words(fit) or (fit.good and all(map(cells.is_infinite, words))):
         return True
