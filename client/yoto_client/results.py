@@ -1,9 +1,12 @@
 """What predictions return, and their form as a data frame."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+#: Called with the rows that have been scored, and the rows in all.
+Progress = Callable[[int, int], None]
 
 
 class InputWarning(UserWarning):

@@ -11,13 +11,15 @@ import grpc
 
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.inference_pb2_grpc import InferenceStub
+from yoto_client import bulk
+from yoto_client.frames import is_frame
 from yoto_client.grpc.connection import Connection, Tls
 from yoto_client.grpc.merging import Merger
 from yoto_client.grpc.streams import Stream
 from yoto_client.inputs import Inputs
 from yoto_client.replies import record, swept
 from yoto_client.requests import resolve_message, sweep_message
-from yoto_client.results import Prediction, Predictions
+from yoto_client.results import Prediction, Predictions, Progress
 from yoto_spec.api.inference import ModelInfo, ResolveReply
 from yoto_spec.api.requests import GoalLike, Request, Weights
 from yoto_spec.errors import YotoError
@@ -53,8 +55,11 @@ class AsyncInferenceClient:
         preset: str | None = None,
         operation: str | None = None,
         timeout: float | None = None,
+        progress: Progress | None = None,
     ) -> Prediction:
         request = Request(model, inputs, weights=weights, goal=goal, preset=preset, operation=operation)
+        if is_frame(inputs):
+            return await self._run(bulk.predict_frame(request, progress), timeout)
         return await self._merger.predict(request, self._connection.timeout(timeout))
 
     async def stream(
@@ -94,7 +99,11 @@ class AsyncInferenceClient:
         steps: int | None = None,
         operation: str | None = None,
         timeout: float | None = None,
+        progress: Progress | None = None,
     ) -> Predictions:
+        if is_frame(inputs):
+            request = Request(model, inputs, operation=operation)
+            return await self._run(bulk.sweep_frame(request, weights, term, steps, progress), timeout)
         message = sweep_message(model, inputs, weights, term, steps, operation)
         return swept(await self._call(self._stub.Sweep, message, timeout))
 
@@ -126,6 +135,12 @@ class AsyncInferenceClient:
     @cached_property
     def _stub(self) -> "InferenceAsyncStub":
         return InferenceStub(self._channel)
+
+    async def _run(self, steps: bulk.Steps[bulk.T], timeout: float | None) -> bulk.T:
+        return await bulk.run_async(
+            steps,
+            lambda message: self._call(getattr(self._stub, bulk.METHODS[type(message)]), message, timeout),
+        )
 
     async def _call(self, method: Any, message: object, timeout: float | None) -> Any:
         with self._connection.errors():

@@ -7,12 +7,14 @@ import grpc
 
 from yoto.v1 import inference_pb2 as pb
 from yoto.v1.inference_pb2_grpc import InferenceStub
+from yoto_client import bulk
+from yoto_client.frames import is_frame
 from yoto_client.grpc.connection import Connection, Tls
 from yoto_client.grpc.streams import Stream
 from yoto_client.inputs import Inputs
 from yoto_client.replies import prediction, record, swept
 from yoto_client.requests import predict_message, resolve_message, sweep_message
-from yoto_client.results import Prediction, Predictions
+from yoto_client.results import Prediction, Predictions, Progress
 from yoto_spec.api.inference import ModelInfo, ResolveReply
 from yoto_spec.api.requests import GoalLike, Request, Weights
 from yoto_spec.errors import YotoError
@@ -47,9 +49,15 @@ class InferenceClient:
         preset: str | None = None,
         operation: str | None = None,
         timeout: float | None = None,
+        progress: Progress | None = None,
     ) -> Prediction:
-        """Outputs at the λ that `weights`, a `goal` or a `preset` chooses."""
+        """Outputs at the λ that `weights`, a `goal` or a `preset` chooses.
+
+        A long data frame goes in chunks, each within `timeout`, and `progress(done, total)` follows each.
+        """
         request = Request(model, inputs, weights=weights, goal=goal, preset=preset, operation=operation)
+        if is_frame(inputs):
+            return self._run(bulk.predict_frame(request, progress), timeout)
         return prediction(self._call(self._stub.Predict, predict_message(request), timeout))
 
     def stream(
@@ -84,8 +92,12 @@ class InferenceClient:
         steps: int | None = None,
         operation: str | None = None,
         timeout: float | None = None,
+        progress: Progress | None = None,
     ) -> Predictions:
         """The same inputs at each λ in `weights`, or at `steps` even steps along the range of one `term`."""
+        if is_frame(inputs):
+            request = Request(model, inputs, operation=operation)
+            return self._run(bulk.sweep_frame(request, weights, term, steps, progress), timeout)
         message = sweep_message(model, inputs, weights, term, steps, operation)
         return swept(self._call(self._stub.Sweep, message, timeout))
 
@@ -105,6 +117,12 @@ class InferenceClient:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _run(self, steps: bulk.Steps[bulk.T], timeout: float | None) -> bulk.T:
+        return bulk.run(
+            steps,
+            lambda message: self._call(getattr(self._stub, bulk.METHODS[type(message)]), message, timeout),
+        )
 
     def _call(self, method: Any, message: object, timeout: float | None) -> Any:
         with self._connection.errors():

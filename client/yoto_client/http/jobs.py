@@ -9,15 +9,17 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Any
 from urllib.parse import quote
 
 from httpx_sse import EventSource
 
-from yoto_client.http.session import PATIENT, Session, route
+from yoto_client.frames import is_frame
+from yoto_client.http.predictions import PredictionCalls
+from yoto_client.http.session import PATIENT, route
 from yoto_spec.api.management import Parameters, Sample
 from yoto_spec.datasets import Dataset, ReadOptions
-from yoto_spec.errors import TrainingFailed, Unavailable
+from yoto_spec.errors import InvalidInput, TrainingFailed, Unavailable
 from yoto_spec.job.spec import JobSpec
 from yoto_spec.job.status import FINISHED, Event, Job, Status, StatusChanged, WorkerInfo
 from yoto_spec.names import check_dataset_name
@@ -26,16 +28,16 @@ from yoto_spec.schema import Page
 _RECONNECT_SECONDS = 0.5
 
 
-class JobCalls(Session):
-    def upload(
-        self, path: str | PathLike[str], name: str | None = None, options: ReadOptions | None = None
-    ) -> Dataset:
-        """Add a table, a picture, or an archive or a folder of pictures."""
+class JobCalls(PredictionCalls):
+    def upload(self, path: Any, name: str | None = None, options: ReadOptions | None = None) -> Dataset:
+        """Add a table, a picture, or an archive or a folder of pictures, by its path; or a data frame."""
+        if is_frame(path) and not name:
+            raise InvalidInput("name: a data frame needs one; give it like `upload(frame, name='sales')`")
         fields = {"name": name, **(options.model_dump(exclude_defaults=True) if options else {})}
         form = {
             key: each if isinstance(each, str) else json.dumps(each) for key, each in fields.items() if each
         }
-        with _as_file(Path(path)) as file:
+        with _as_file(path) as file:
             return self._ask(
                 Dataset, "POST", route("datasets"), data=form, files={"file": file}, timeout=PATIENT
             )
@@ -131,14 +133,24 @@ def _dataset_route(name_or_id: str) -> str:
 
 
 @contextmanager
-def _as_file(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    if not path.is_dir():
+def _as_file(source: Any) -> Iterator[tuple[str, IO[bytes]]]:
+    """A file, a folder or a frame as one open file, with its name."""
+    if is_frame(source):
+        from yoto_client.frame_files import write_frame  # with numpy, which a path does not need
+
+        with TemporaryFile() as file:
+            write_frame(source, file)
+            file.seek(0)
+            yield "frame", file
+    elif not isinstance(source, str | PathLike):
+        raise InvalidInput(f"a {type(source).__name__} cannot be uploaded; give a path or a data frame")
+    elif (path := Path(source)).is_dir():
+        with TemporaryFile() as file:
+            with tarfile.open(fileobj=file, mode="w", dereference=True) as archive:
+                for child in sorted(path.iterdir()):
+                    archive.add(child, child.name)
+            file.seek(0)
+            yield f"{path.resolve().name}.tar", file
+    else:
         with path.open("rb") as file:
             yield path.name, file
-        return
-    with TemporaryFile() as packed:
-        with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
-            for child in sorted(path.iterdir()):
-                archive.add(child, child.name)
-        packed.seek(0)
-        yield f"{path.resolve().name}.tar", packed
