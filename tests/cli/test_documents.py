@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from yoto_cli.output import terminal
 from yoto_cli.output.terminal import plain, show_table
 from yoto_cli.parsing.documents import load_yaml
 from yoto_cli.parsing.flags import read_options, read_weight_grid
-from yoto_cli.predict.csv_files import csv_file
+from yoto_service.management.scoring.csv_text import csv_lines
 from yoto_spec.errors import InvalidInput
 
 
@@ -59,10 +60,18 @@ def test_no_control_character_reaches_the_terminal(text):
     assert plain(text).isprintable()
 
 
-def test_formulas_are_disarmed_and_numbers_are_not(tmp_path):
-    with csv_file(tmp_path / "a.csv") as write:
-        write([pa.array([each]) for each in ["=1+1", " @x", "-2+3", "-1.5", "+7", -2e-9, "a=b", "-1,5"]])
-    assert (tmp_path / "a.csv").read_text() == "'=1+1,' @x,'-2+3,-1.5,+7,-2e-9,a=b,\"'-1,5\"\n"
+def test_formulas_are_disarmed_and_numbers_are_not():
+    line = csv_lines(
+        [pa.array([each]) for each in ["=1+1", " @x", "-2+3", "-1.5", "+7", -2e-9, "a=b", "-1,5"]]
+    )
+    assert line == "'=1+1,' @x,'-2+3,-1.5,+7,-2e-9,a=b,\"'-1,5\"\n"
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_no_separator_lays_a_formula_bare(separator):
+    line = csv_lines([pa.array([text]) for text in ("a", "x;=1+1;", "x\t@y", 'x; "+1', "x\n-1+1", "x,=1")])
+    cells = [cell for row in csv.reader(io.StringIO(line), delimiter=separator) for cell in row]
+    assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@"))]
 
 
 @given(
@@ -70,12 +79,10 @@ def test_formulas_are_disarmed_and_numbers_are_not(tmp_path):
         st.tuples(st.text('aé ,"\n\r').map("x".__add__), st.none() | st.floats(allow_nan=False)), min_size=1
     )
 )
-def test_a_written_csv_reads_back(tmp_path_factory, rows):
+def test_a_written_csv_reads_back(rows):
     texts, numbers = zip(*rows, strict=True)
-    with csv_file(path := tmp_path_factory.getbasetemp() / "rows.csv") as write:
-        write([pa.array(texts), pa.array(numbers, pa.float64())])
-    with path.open(encoding="utf-8", newline="") as file:
-        assert [(text, float(number) if number else None) for text, number in csv.reader(file)] == rows
+    file = io.StringIO(csv_lines([pa.array(texts), pa.array(numbers, pa.float64())]), newline="")
+    assert [(text, float(number) if number else None) for text, number in csv.reader(file)] == rows
 
 
 def test_a_wide_table_is_printed_in_parts_that_fit(monkeypatch, capsys):

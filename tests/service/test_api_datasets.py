@@ -1,7 +1,16 @@
+import json
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import httpx
 import pytest
 
-from tests.support.stack import shared_stack
+from tests.support.bundles import DEMAND, shop_columns, write_csv
+from tests.support.stack import Up, shared_stack, yoto
+from tests.support.waiting import wait_for
+from yoto_spec.errors import Conflict, InvalidInput, Unavailable
 
 
 @pytest.fixture
@@ -123,3 +132,61 @@ def test_an_upload_of_undeclared_length_is_stopped_at_the_limit(http):
     )
     assert reply.status_code == 413
     assert "YOTO_MAX_UPLOAD_BYTES" in reply.json()["detail"]
+
+
+def test_only_a_job_that_uses_an_unsettled_column_is_refused(tmp_path):
+    up, columns = shared_stack(), shop_columns(120, seed=21)
+    columns |= {"sent": ["01/02/24", "03/04/24"] * 60, "weight": [">100", *range(119)]}
+    first = up.client.upload(write_csv(tmp_path / "unsettled.csv", columns))
+    every_column = {key: value for key, value in DEMAND.items() if key != "inputs"}
+    job = {"model": "unsettled", "dataset": "unsettled", "split": {"kind": "random"}, "steps": 10**6}
+    with pytest.raises(InvalidInput, match=r"'sent' is unsettled.*'weight' is unsettled"):
+        up.client.submit(job | {"task": every_column})
+    pinned = up.client.cancel(up.client.submit(job | {"task": DEMAND}).id)
+
+    reads = ["--read", "date_order=dmy", "--read", "strip.weight=>"]
+    settled = json.loads(yoto("datasets", "settle", "unsettled", *reads, "--json", "--url", up.url).stdout)
+    assert [column["type"] for column in settled["columns"][-2:]] == ["date", "number"]
+    later = up.client.cancel(up.client.submit(job | {"task": every_column}).id)
+    assert (pinned.spec.dataset, later.spec.dataset) == (first.id, settled["id"])
+
+    up.client.delete_job(later.id)
+    with pytest.raises(Conflict, match=pinned.id):
+        up.client.delete_dataset("unsettled")
+    up.client.delete_dataset("unsettled", force=True)
+
+
+def test_the_training_rows_are_known_under_another_id(tmp_path):
+    client, path = shared_stack().client, write_csv(tmp_path / "a.csv", shop_columns(300, seed=22))
+    trained, copy = (client.upload(path, name) for name in ("trained-on", "its-copy"))
+    job = {"model": "twice", "dataset": trained.id, "task": DEMAND, "steps": 5}
+    with pytest.raises(InvalidInput, match="it holds the training rows"):
+        client.submit(job | {"split": {"test": copy.id}})
+    client.wait(client.submit(job | {"split": {"folds": 1}}).id)
+    new_rows = client.front("twice").rows
+    assert client.evaluate("twice", copy.id).front.rows == new_rows < 100
+    with pytest.raises(Conflict, match="twice"):
+        client.delete_dataset(trained.id)
+    client.delete_dataset(trained.id, force=True)
+    assert client.evaluate("twice", copy.id).front.rows == new_rows
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reopen a file without a name")
+def test_an_api_that_is_killed_during_an_upload_leaves_no_copy(tmp_path):
+    (temporary := tmp_path / "tmp").mkdir()
+    (path := tmp_path / "big.csv").write_bytes(b"secret,n\n" + b"confidential,1\n" * 3_000_000)
+    with Up(tmp_path / "home", TMPDIR=str(temporary)) as up, ThreadPoolExecutor(1) as pool:
+        api = up.part("api")
+
+        def is_reading():
+            links = (os.path.realpath(each) for each in Path(f"/proc/{api.pid}/fd").iterdir())
+            return sum(link.startswith(str(temporary)) for link in links) >= 3  # upload, table and spool
+
+        uploading = pool.submit(up.client.upload, path)
+        wait_for(is_reading)
+        api.kill()
+        with pytest.raises(Unavailable):
+            uploading.result()
+        assert not [
+            file for file in temporary.rglob("*") if file.is_file() and b"confid" in file.read_bytes()
+        ]

@@ -5,9 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from yoto_cli.output.terminal import pairs, progress_bar, remark
 from yoto_cli.parsing.flags import read_goal, read_options, read_weight_grid
 from yoto_cli.parsing.options import Goal, Home, ModelRef, Operation, Preset, Read, Url
+from yoto_cli.predict.outputs import open_output
 from yoto_cli.stack.connection import connect
+from yoto_spec.errors import InvalidInput
 
 
 def predict(
@@ -28,8 +31,23 @@ def predict(
     home: Home = None,
 ) -> None:
     """Score a whole file at one λ or several. Its columns are copied, and the outputs follow them."""
-    from yoto_cli.predict.scoring import Choice, Scorer
+    from yoto_service.management.scoring.scorer import Choice, Scorer
+    from yoto_spec.config.limits import Limits
 
-    choice = Choice(read_weight_grid(weight), read_goal(goal), preset)
+    choice, options = Choice(read_weight_grid(weight), read_goal(goal), preset), read_options(read)
+    if output is not None and output.exists() and output.samefile(source):
+        raise InvalidInput(f"--output is {source}, the file to score; choose another name")
     with connect(url, home) as client:
-        Scorer(client, client.model(ref), operation).score(source, read_options(read), choice, output)
+        scorer = Scorer(client.send_message, client.model(ref), operation, choice)
+        with open_output(output, scorer.gives_files) as (file, folder), progress_bar() as bar:
+            task = bar.add_task("reading", total=None, detail="")
+
+            def show(done: int, total: int) -> None:
+                bar.update(task, description="scoring", total=total, completed=done)
+
+            scored = scorer.score(source, source.name, options, Limits(), file, folder, show)
+    for note in scored.notes:
+        remark(f"note: {note}")
+    for warning in scored.warnings:
+        remark(warning, "yellow")
+    remark(f"scored {scored.rows:,} rows with {scorer.ref} at {'; '.join(map(pairs, scored.points))}")

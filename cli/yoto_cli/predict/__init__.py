@@ -1,1 +1,1 @@
-"""Scoring a file for `yoto predict`."""
+"""Where `yoto predict` writes its results."""

@@ -5,40 +5,26 @@ from typing import Annotated
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import ConfigDict
-from starlette.datastructures import FormData
 
 from yoto_engine.dataset.table import Table
-from yoto_service.base.json_text import load_json
 from yoto_service.http.bodies import JsonReply
 from yoto_service.http.context import Api, Paging
-from yoto_service.http.uploads import described, file_in, on_disk
+from yoto_service.http.uploads import READ_FIELDS, described, fields_of, file_in, on_disk
 from yoto_spec.api.management import Sample
 from yoto_spec.datasets import Dataset, ReadOptions
-from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.schema import Page, parse
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
-_JSON_FIELDS = {
-    "types": '{"zip": "category"}',
-    "columns": '["age", "income"]',
-    "missing": '["-"]',
-    "not_missing": '["NA"]',
-    "strip": '{"weight": ["kg"]}',
-}
-_FIELDS = {
-    "name": {"type": "string"},
-    **ReadOptions.model_json_schema()["properties"],
-    **{name: {"type": "string", "description": f"JSON: `{like}`"} for name, like in _JSON_FIELDS.items()},
-}
 
-
-@router.post("", status_code=201, openapi_extra=described(_FIELDS))
+@router.post("", status_code=201, openapi_extra=described({"name": {"type": "string"}, **READ_FIELDS}))
 async def upload(api: Api, request: Request, response: Response) -> Dataset:
     """Add a table, a picture or an archive of pictures. Fields besides `name` settle an ambiguous file."""
     async with request.form(max_files=1, max_fields=32) as form:
         file = file_in(form, "a.csv")
-        name, options = _read_fields(form)
+        fields = fields_of(form)
+        name = fields.pop("name", None)
+        options = parse(ReadOptions, fields)
 
         def add() -> Dataset:
             with on_disk(file) as source:
@@ -47,17 +33,6 @@ async def upload(api: Api, request: Request, response: Response) -> Dataset:
         dataset = await api.reading.run(add)
     response.headers["Location"] = f"{router.prefix}/{dataset.id}"
     return dataset
-
-
-def _read_fields(form: FormData) -> tuple[str | None, ReadOptions]:
-    # A browser sends the fields that were left empty too.
-    given = {key: value for key, value in form.items() if isinstance(value, str) and value and key != "file"}
-    for key in given:
-        if len(form.getlist(key)) > 1:
-            raise InvalidInput(f"the field {quote(key)} is given twice; keep one")
-    name = given.pop("name", None)
-    fields = {key: load_json(value, key) if key in _JSON_FIELDS else value for key, value in given.items()}
-    return name, parse(ReadOptions, fields)
 
 
 class Changes(ReadOptions):

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
+from yoto_engine.dataset.table import Table
 from yoto_engine.ingest.pipeline import ingest
 from yoto_engine.ingest.retype import retype
 from yoto_engine.ingest.scratch import Scratch
-from yoto_engine.jobs.validate import by_part, check_job, datasets_of
+from yoto_engine.jobs.validate import by_part, check_entities, check_job, datasets_of
 from yoto_engine.jobs.warm_start.origins import count_parameters, lineage
 from yoto_spec.api.management import PARAMETERS_ID, Parameters, is_path
 from yoto_spec.config.limits import Limits
@@ -71,6 +72,8 @@ class Intake:
             if content_of(held_out[part].id) == content_of(data.id):
                 raise InvalidInput(f"split.{part}: it holds the training rows; give a share, or other rows")
         check_job(spec, data, held_out, self._limits)
+        with JobInputs(self._files) as inputs:
+            check_entities(spec, data, lambda: Table(*inputs.table(data.id)))
         pins = {field: dataset.id for field, dataset in found.items()}
         if spec.init_from is not None:
             pins["init_from"] = self._origin(spec.init_from)

@@ -1,21 +1,11 @@
 """Writing CSV a column at a time, such that a spreadsheet runs nothing from it."""
 
-import shutil
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryFile
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from yoto_cli.output.files import replacing
-from yoto_cli.output.terminal import plain
 from yoto_engine.ingest.vectors import text_bytes
-
-#: Adds the rows that some columns of numbers or text make up.
-Write = Callable[[Sequence[pa.Array]], object]
 
 _FORMULA_SIGNS = "-+=@\t\r\n"
 _SIGNED_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)$"
@@ -24,23 +14,7 @@ _FORMULA_AFTER_SEPARATOR = r'([;\t\r\n][ "]*)([-+=@])'
 _NEED_QUOTES = '",;\t\r\n'
 
 
-@contextmanager
-def csv_file(path: Path | None) -> Iterator[Write]:
-    """A writer to a file, or to standard output. Neither gets anything until all rows are there."""
-    if path is not None:
-        with replacing(path, ".csv") as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            yield lambda columns: file.write(_lines(columns))
-        return
-    with TemporaryFile("w+", encoding="utf-8", newline="") as held:
-        yield lambda columns: held.write(_lines(columns))
-        held.seek(0)
-        if sys.stdout.isatty():
-            sys.stdout.writelines(plain(line.removesuffix("\n")) + "\n" for line in held)
-        else:
-            shutil.copyfileobj(held, sys.stdout)
-
-
-def _lines(columns: Sequence[pa.Array]) -> str:
+def csv_lines(columns: Sequence[pa.Array]) -> str:
     """Some columns as lines of CSV. Arrow's own writer would quote every text."""
     rows = pc.binary_join_element_wise(*map(_cells, columns), ",", null_handling="replace")
     return "\n".join([*rows.to_numpy(zero_copy_only=False), ""])
