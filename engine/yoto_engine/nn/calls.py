@@ -95,7 +95,7 @@ class Calls:
     def _switch_to(self, call: Call | None) -> None:
         self._thread.call = call
         if not torch.compiler.is_compiling() and _backward_node() is None:
-            self._history.append((torch.autograd._get_sequence_nr(), call))  # type: ignore[attr-defined]
+            self._history.append((torch.autograd._get_sequence_nr(), call))
 
 
 def _backward_node() -> int | None:

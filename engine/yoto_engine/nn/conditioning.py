@@ -114,9 +114,9 @@ class Conditioned(nn.Module):
         else:
             self._start_afresh(earlier._films if earlier else [])
         self._keep_frozen_in_eval()
-        self.register_state_dict_post_hook(_add_record)
-        self.register_load_state_dict_pre_hook(_before_loading)
-        self.register_load_state_dict_post_hook(_after_loading)
+        self.register_state_dict_post_hook(_add_record)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_before_loading)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_post_hook(_after_loading)  # type: ignore[no-untyped-call]
 
     def _start_afresh(self, earlier_films: list[Attached]) -> None:
         for film in earlier_films:
@@ -415,7 +415,7 @@ def _after_loading(network: Conditioned, _: object) -> None:
             film.has_learnt, film.idle = True, None
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _layouts_while_compiling(network: Conditioned, outline: Any, *tensors: Tensor) -> Any:
     """`torch.compile` runs this for real while it traces. Only tensors and constants can pass in and out."""
     inputs = with_tensors(outline, iter(tensors))

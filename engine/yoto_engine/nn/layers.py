@@ -89,6 +89,26 @@ def input_weights(layer: nn.Module) -> list[str]:
     return [name for name in ("weight_ih", "weight_ih_l0", "weight_ih_l0_reverse") if hasattr(layer, name)]
 
 
+class RowCodes(NamedTuple):
+    """The code for each row of a tensor, and the tensor's axes."""
+
+    code: Tensor
+    #: The axis of the rows, or `None` if `code` is one row for all.
+    axis: int | None
+    channel_axis: int
+
+    def align(self, values: Tensor, dimensions: int) -> Tensor:
+        """Reshape `[rows, channels]` so that it broadcasts against the tensor."""
+        if dimensions == 2 and self.channel_axis == 1:
+            return values
+        shape = [1] * dimensions
+        shape[self.channel_axis] = values.shape[1]
+        if self.axis is None:
+            return values.view(shape)
+        shape[self.axis] = values.shape[0]
+        return (values.T if self.channel_axis < self.axis else values).reshape(shape)
+
+
 class Attached(Film):
     """FiLM for a layer whose output may have its examples and its channels along any axes."""
 
@@ -107,7 +127,7 @@ class Attached(Film):
         layer.film = self
         self._hook = None if isinstance(layer, RECURRENT) else layer.register_forward_hook(_after_layer)
         if isinstance(layer, RECURRENT):
-            layer.forward = partial(_run_recurrent, layer)  # type: ignore[method-assign]
+            layer.forward = partial(_run_recurrent, layer)
 
     def remove_from(self, layer: nn.Module) -> None:
         del layer.film
@@ -116,10 +136,10 @@ class Attached(Film):
         else:
             self._hook.remove()
 
-    def code_for(self, features: Tensor, usual_axis: int | None = None) -> tuple[Tensor, list[int]] | None:
-        """The code for each row of `features`, and a shape in which values per row and channel broadcast.
+    def rows_of(self, features: Tensor, usual_axis: int | None) -> RowCodes | None:
+        """Find the code for each row of `features`, or `None` if they are to stay as they are.
 
-        `None` means that the features stay as they are. `usual_axis` is where the layer expects the examples.
+        `usual_axis` is where the layer expects the examples, if it says.
         """
         call, channel_axis = self.calls.current(), self.channels.axis_in(features)
         if call is None:
@@ -136,25 +156,24 @@ class Attached(Film):
         if call.weights is None or self.idle is not None:
             return None
 
-        code, shape = self.calls.code(call), [1] * features.dim()
-        shape[channel_axis] = self.channels.size
+        code = self.calls.code(call)
         if call.weights.uniform:
             if self.layout is None and torch.is_grad_enabled() and not torch.compiler.is_compiling():
                 self.has_learnt = True
-            return code, shape
+            return RowCodes(code, None, channel_axis)
         layout = self._layout_in(call, features, channel_axis, code.shape[0], usual_axis)
-        shape[layout.axis] = features.shape[layout.axis]
-        return layout.spread(code, shape[layout.axis]), shape
+        return RowCodes(layout.spread(code, features.shape[layout.axis]), layout.axis, channel_axis)
 
     def _layout_in(
         self, call: Call, features: Tensor, channel_axis: int, examples: int, usual_axis: int | None
     ) -> Layout:
-        axes = [axis for axis in range(features.dim()) if axis != channel_axis]
         if call.layouts is not None and self.name in call.layouts:
             layout = call.layouts[self.name]
-            if layout.axis in axes and layout.fits(features.shape[layout.axis], examples):
+            has_axis = layout.axis < features.dim() and layout.axis != channel_axis
+            if has_axis and layout.fits(features.shape[layout.axis], examples):
                 return layout
         else:
+            axes = [axis for axis in range(features.dim()) if axis != channel_axis]
             # Nothing is known about this call's inputs, so the number of rows must be exactly as expected.
             if self.layout is not None:
                 candidates = [self.layout]
@@ -176,22 +195,15 @@ class Attached(Film):
         )
 
     def modulate(self, output: Tensor, usual_axis: int | None) -> Tensor:
-        if (found := self.code_for(output, usual_axis)) is None:
+        if (rows := self.rows_of(output, usual_axis)) is None:
             return output
-        code, shape = found
-        values = nn.functional.linear(code, self.coefficients)
-        channel_axis = self.channels.axis_in(output)
-        assert channel_axis is not None
-        if not self.shifts:
-            return (output * (1 + _broadcastable(values, shape, channel_axis))).to(output.dtype)
-        scale, shift = (_broadcastable(half, shape, channel_axis) for half in values.chunk(2, dim=1))
-        return torch.addcmul(shift, output, 1 + scale).to(output.dtype)
-
-
-def _broadcastable(values: Tensor, shape: list[int], channel_axis: int) -> Tensor:
-    """`[rows, channels]` in a `shape` that has those two sizes, in either order, and otherwise ones."""
-    rows_follow = any(size != 1 for size in shape[channel_axis + 1 :])
-    return (values.T if rows_follow else values).reshape(shape)
+        values = rows.align(nn.functional.linear(rows.code, self.coefficients), output.dim())
+        if self.shifts:
+            scale, shift = values.chunk(2, dim=rows.channel_axis)
+            modulated = torch.addcmul(shift, output, 1 + scale)
+        else:
+            modulated = output * (1 + values)
+        return modulated if modulated.dtype == output.dtype else modulated.to(output.dtype)
 
 
 def _after_layer(layer: nn.Module, _: object, output: Any) -> Any:
@@ -255,14 +267,14 @@ class _CodeAsInput(TorchFunctionMode):
     def _code_like(self, inputs: Tensor) -> Tensor | None:
         """The code, in a shape that broadcasts against the kernel's input."""
         if self.packed is None:
-            found = self.film.code_for(inputs, 0 if getattr(self.layer, "batch_first", True) else 1)
-            return None if found is None else found[0].reshape(*found[1][:-1], found[0].shape[1])
+            rows = self.film.rows_of(inputs, 0 if getattr(self.layer, "batch_first", True) else 1)
+            return None if rows is None else rows.align(rows.code, inputs.dim())
         # A packed input holds the first step of every sequence, longest first, then the second, and so on.
         _, sizes, order, original_order = self.packed
         first_step = inputs[: int(sizes[0])]
-        found = self.film.code_for(first_step if original_order is None else first_step[original_order], 0)
-        if found is None:
+        rows = self.film.rows_of(first_step if original_order is None else first_step[original_order], 0)
+        if rows is None:
             return None
-        code = found[0].expand(len(first_step), -1)
+        code = rows.code.expand(len(first_step), -1)
         sequences = torch.cat([torch.arange(size, device=code.device) for size in sizes.tolist()])
         return code[sequences if order is None else order[sequences]]

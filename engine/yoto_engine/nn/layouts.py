@@ -144,7 +144,7 @@ def _layout(aa: Tensor, aaa: Tensor, aab: Tensor, baa: Tensor) -> Layout | str |
         return "it sees only some of each example's rows"
 
     def example(output: Tensor, layout: Layout, index: int) -> Tensor:
-        return output.unflatten(axis, (layout.views, 3, layout.run)).select(axis + 1, index)
+        return torch.unflatten(output, axis, (layout.views, 3, layout.run)).select(axis + 1, index)
 
     # Changing the last example must leave the other two alone. Where that leaves a choice, equal examples
     # must also have equal rows; noise inside a module can spoil that test, so it comes second.

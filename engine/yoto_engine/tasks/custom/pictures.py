@@ -18,7 +18,8 @@ def colours_in(rows: Rows, name: str, channels: int, most: int) -> list[Colour] 
     """List the pixel values of a column's pictures in order, unless there are more than `most`."""
     found: set[int] = set()
     for _, picture in rows.table.pictures(name, rows.index):
-        found.update(np.unique(packed(conform(picture, (*picture.shape[:2], channels)))).tolist())
+        pixels = conform(picture, (picture.shape[0], picture.shape[1], channels))
+        found.update(np.unique(packed(pixels)).tolist())
         if len(found) > most:
             return None
     return [tuple(number.to_bytes(channels)) for number in sorted(found)]
