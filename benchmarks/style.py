@@ -24,12 +24,7 @@ from yoto_spec.model.manifest import Bundle
 
 PAINTINGS = {"starry": "starry_night_google.jpg", "scream": "the_scream.jpg"}
 FULL = {"task": {"kind": "style", "styles": {name: name for name in PAINTINGS}}}
-SMALL = {
-    "task": FULL["task"] | {"width": 16, "image_size": 64, "style_size": 128},
-    "steps": 800,
-    "batch_size": 2,
-    "validate_every": 800,
-}
+SMALL = {"task": FULL["task"] | {"width": 16}, "validate_every": 800}
 SHARES = (0, 0.25, 0.5, 0.75, 1)
 MEASURED_PHOTOS = 50
 #: The grid's columns. Each starts from the lowest weight for both styles and for smoothness.

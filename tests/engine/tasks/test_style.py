@@ -121,13 +121,27 @@ def test_each_row_gets_its_own_blend(predictor):
     assert red - blue > 50
 
 
+def test_naming_a_style_turns_the_others_down(predictor):
+    photo = {"image": crops(1, seed=2)}
+    alone = predictor.predict(photo, {"stripes": 10})["image"]
+    np.testing.assert_array_equal(alone, predictor.predict(photo, {"stripes": 10, "checks": 0.03})["image"])
+    assert predictor.manifest.space.resolve({"content": 2})["checks"] == pytest.approx(0.95, abs=0.01)
+
+
+@pytest.mark.parametrize(("edition", "side", "steps"), [(2, 64, 800), (1, 256, 8000)])
+def test_a_cpu_gets_a_short_run_in_new_jobs(pretrained, photos, paintings, edition, side, steps):
+    config = {key: value for key, value in TASK.items() if not key.endswith("_size")}
+    task, _ = prepare(job(config, device="cpu", edition=edition), photos, paintings, Limits())
+    assert (task.blueprint.image_size, task.defaults(80).steps) == (side, steps)
+
+
 @pytest.mark.parametrize("size", [(1, 1), (1, 9), (2, 3), (5, 1), (37, 50), (6, 531), (9, 4100)])
 def test_onnx_paints_any_size_as_torch_does(bundle, predictor, size):
     pixels = np.random.default_rng(0).integers(0, 256, (1, *size, 3), dtype=np.uint8)
     assert predictor.runtime == "onnx"
     painted = predictor.predict({"image": pixels}, {"checks": 10})["image"]
     assert painted.shape == pixels.shape
-    assert np.abs(painted - in_torch(bundle, pixels, {"checks": 10})).max() < 1
+    assert np.abs(painted - in_torch(bundle, pixels, {"checks": 10, "stripes": 0.03})).max() < 1
 
 
 def test_a_grey_file_comes_back_in_colour_at_its_own_size(predictor):

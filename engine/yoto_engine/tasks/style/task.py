@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from yoto_engine.dataset.editions import edition_of
 from yoto_engine.dataset.rows import Rows
 from yoto_engine.dataset.table import Table
 from yoto_engine.formats.ports import Array
@@ -27,12 +29,26 @@ from yoto_spec.schema import Record
 _LONGEST_ASPECT = 4
 
 
+class _Budget(NamedTuple):
+    image_size: int
+    style_size: int
+    steps: int
+    batch_size: int
+
+
+_ON_GPU = _Budget(image_size=256, style_size=384, steps=8000, batch_size=8)
+_ON_CPU = _Budget(image_size=64, style_size=128, steps=800, batch_size=2)
+
+
 class StyleBlueprint(Record):
     column: str
     styles: list[str]
     features: FeatureNetwork
     width: int
-    image_size: int
+    #: The side of the photos in training. It is settled when the task is on its device.
+    image_size: int | None
+    #: Whether a CPU gets a shorter run than a GPU, as it does in jobs after the first edition.
+    suits_device: bool = False
 
 
 class Style(Task[StyleConfig, StyleBlueprint]):
@@ -51,6 +67,7 @@ class Style(Task[StyleConfig, StyleBlueprint]):
             features=config.features,
             width=config.width,
             image_size=config.image_size,
+            suits_device=edition_of(training) > 1,
         )
 
     def __init__(self, blueprint: StyleBlueprint, space: WeightSpace):
@@ -63,18 +80,28 @@ class Style(Task[StyleConfig, StyleBlueprint]):
         self.operations = {"stylize": Operation(inputs=image, outputs=image)}
 
     def attach(self, config: StyleConfig, datasets: Mapping[str, Table]) -> None:
-        paintings = {style: _painting(config, datasets[f"styles.{style}"]) for style in config.styles}
-        for style, painting in paintings.items():
+        self.blueprint = self.blueprint.model_copy(update={"image_size": self._image_size})
+        for style in config.styles:
+            painting = _painting(datasets[f"styles.{style}"], config.style_size or self._budget.style_size)
             self.critic.set_style(style, painting.to(self.device))
 
     def defaults(self, rows: int) -> Defaults:
-        return Defaults(steps=8000, batch_size=8, lr=6e-3, validations=4, chunk=8)
+        budget = self._budget
+        return Defaults(steps=budget.steps, batch_size=budget.batch_size, lr=6e-3, validations=4, chunk=8)
+
+    @property
+    def _budget(self) -> _Budget:
+        return _ON_CPU if self.blueprint.suits_device and self.device.type == "cpu" else _ON_GPU
+
+    @property
+    def _image_size(self) -> int:
+        return self.blueprint.image_size or self._budget.image_size
 
     def examples(self, rows: Rows) -> Tensor:
         return torch.from_numpy(self.sample_inputs(rows)["image"])
 
     def sample_inputs(self, rows: Rows) -> dict[str, Array]:
-        side = self.blueprint.image_size
+        side = self._image_size
         return {"image": rows.read(Port(name=self.blueprint.column, type="image", shape=(side, side, 3)))}
 
     def losses(self, batch: Tensor, weights: Weights) -> dict[str, Tensor]:
@@ -111,11 +138,11 @@ class Style(Task[StyleConfig, StyleBlueprint]):
         return painted
 
 
-def _painting(config: StyleConfig, table: Table) -> Tensor:
+def _painting(table: Table, style_size: int) -> Tensor:
     """Read a style's picture in its own proportions, with the area of a square of `style_size`."""
-    column = picture_column(table.profile, config.kind)
+    column = picture_column(table.profile, "style")
     assert column.image_shape is not None
     height, width, _ = column.image_shape
     stretch = math.sqrt(min(max(width / height, 1 / _LONGEST_ASPECT), _LONGEST_ASPECT))
-    shape = round(config.style_size / stretch), round(config.style_size * stretch), 3
+    shape = round(style_size / stretch), round(style_size * stretch), 3
     return to_unit(torch.from_numpy(table.images(column.name, [0], shape)))

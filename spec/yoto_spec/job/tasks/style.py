@@ -15,7 +15,7 @@ from yoto_spec.names import Name
 FeatureNetwork = Literal["timm/vgg16.tv_in1k", "timm/resnet18.a1_in1k"]
 
 _CONTENT = Term(weight=Range(low=0.5, high=2))
-_STYLE = Term(weight=Range(low=0.03, high=30))
+_STYLE = Term(weight=Range(low=0.03, high=30), alternative=True)
 _SMOOTHNESS = Term(weight=Range(low=0.003, high=3))
 
 
@@ -29,10 +29,11 @@ class StyleConfig(TaskConfig):
     features: FeatureNetwork = "timm/vgg16.tv_in1k"
     #: The channels of the first convolution; the residual blocks have twice as many.
     width: int = Field(default=32, ge=1, le=128)
-    #: The side that photos are resized to in training. A request's picture keeps its own size.
-    image_size: int = Field(default=256, ge=16, le=1024)
-    #: Each style's picture is resized to the area of a square with this side. Larger gives broader strokes.
-    style_size: int = Field(default=384, ge=32, le=1024)
+    #: The side that photos are resized to in training: by default 256 on a GPU and 64 on a CPU.
+    image_size: int | None = Field(default=None, ge=16, le=1024)
+    #: Each style's picture is resized to the area of a square with this side: by default 384 on a GPU and
+    #: 128 on a CPU. Larger gives broader strokes.
+    style_size: int | None = Field(default=None, ge=32, le=1024)
 
     @field_validator("styles")
     @classmethod
@@ -56,7 +57,9 @@ class StyleConfig(TaskConfig):
     def check(self, space: WeightSpace, datasets: Mapping[str, Profile]) -> None:
         for style in self.styles:
             data = datasets[f"styles.{style}"]
-            if (pictures := data.rows * any(column.image_shape for column in data.columns)) != 1:
+            has_pictures = any(column.image_shape for column in data.columns)
+            pictures = data.rows if has_pictures else 0
+            if pictures != 1:
                 raise InvalidInput(
                     f"task.styles.{style}: the dataset {quote(self.styles[style])} holds "
                     f"{pictures or 'no'} pictures; upload one picture as a dataset of its own"
