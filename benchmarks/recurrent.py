@@ -1,7 +1,7 @@
 """A recurrent filter for every amount of smoothing, against ordinary ones that are each trained for one.
 
-The network follows a noisy signal, and trades its error against the roughness of its output. The best filter's
-memory grows with the weight, so λ must change the recurrence and not only scale the output.
+The network follows a noisy signal, and trades its error against the roughness of its output. The best
+filter's memory grows with the weight, so λ must change the recurrence and not only scale the output.
 """
 
 import argparse
@@ -49,7 +49,9 @@ def main() -> None:
         settings = {"validation": validation, "test": validation, "lr": 0.02, "batch_size": 32, "seed": seed}
 
         def loss(output: Tensor, weight: float) -> float:
-            return (LOSSES["error"](output, inputs) + weight * LOSSES["roughness"](output, inputs)).mean().item()
+            return (
+                (LOSSES["error"](output, inputs) + weight * LOSSES["roughness"](output, inputs)).mean().item()
+            )
 
         fixed = []
         for weight in points:
@@ -60,7 +62,9 @@ def main() -> None:
             network = condition(module, {"roughness": (LOW, HIGH)}, exclude=exclude)
             model = fit(network, LOSSES, train, steps=2 * options.steps, **settings)
             ours = [loss(model.predict(inputs, {"roughness": weight}), weight) for weight in points]
-            rows.append([kind.__name__, seed, name, *(f"{a / b - 1:+.1%}" for a, b in zip(ours, fixed, strict=True))])
+            rows.append(
+                [kind.__name__, seed, name, *(f"{a / b - 1:+.1%}" for a, b in zip(ours, fixed, strict=True))]
+            )
         return rows
 
     print("Test loss above that of a fixed model, at twice its steps:")

@@ -1,5 +1,6 @@
 import json
 import re
+import zipfile
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -15,7 +16,9 @@ from yoto_engine.export import graphs
 from yoto_engine.export.bundle import restore
 from yoto_engine.formats.images import encode_png
 from yoto_engine.task import registry
+from yoto_engine.training.callbacks import NullCallbacks
 from yoto_spec.errors import InvalidInput
+from yoto_spec.model.manifest import Bundle, Manifest
 
 PINBALL = {"under": lambda out, y: (y - out).relu().sum(1), "over": lambda out, y: (out - y).relu().sum(1)}
 
@@ -253,6 +256,39 @@ def test_a_loss_of_the_whole_batch_follows_its_weight_once_it_is_declared(instal
     assert predictor.predict({"price": [1, 1]}, {"spread": [0.25, 4]})["demand"] == pytest.approx(
         [0.8, 0.2], abs=0.06
     )
+
+
+class Scaled(nn.Module):
+    """A loss whose parameter the first release never trained or stored."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def forward(self, output, target):
+        return self.scale * (output - target).relu().sum(1)
+
+
+def on_a_frozen_backbone(*_):
+    return nn.Sequential(nn.Linear(1, 4).requires_grad_(False), nn.Tanh(), nn.Linear(4, 1))
+
+
+def test_a_version_and_a_checkpoint_of_the_first_release_keep_their_film_on_frozen_layers(install):
+    install(as_task(on_a_frozen_backbone, PINBALL | {"over": Scaled()}, {"under": (0.1, 10)}))
+    with zipfile.ZipFile(Path(__file__).with_name("own-module-format-1.zip")) as archive:
+        stored = {name: archive.read(name) for name in archive.namelist()}
+    manifest = Manifest.load(stored["manifest"], "the sample")
+    old = Bundle(manifest, {name: stored[name] for name in manifest.files})
+
+    class Resuming(NullCallbacks):
+        def checkpoints(self):
+            return iter([stored["checkpoint"]])
+
+    resumed = bundles.train(bundles.shop(), DEMAND, None, Resuming(), steps=60, checkpoint_every=40, **FAST)
+    for bundle in (old, resumed):
+        assert restore(bundle).network.module[0].film.coefficients.any()
+        answers = Predictor(bundle).predict({"price": [2, 7]}, {"under": [0.1, 10]})["demand"]
+        assert answers == pytest.approx(json.loads(stored["answers"]), rel=1e-4)
 
 
 def manual():

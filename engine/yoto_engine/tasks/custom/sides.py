@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from yoto_engine.dataset.editions import edition_of
 from yoto_engine.dataset.rows import Rows
 from yoto_engine.export.text import Text
 from yoto_engine.formats.ports import COLUMNS, NO_FILES, Array, port_type
@@ -305,7 +306,7 @@ def draft_target(config: ModuleConfig, columns: list[Column], training: Rows) ->
     if first.type != "image":
         return Columns(ports=[_number_port(column, training) for column in columns])
     port = _picture_port(first, config)
-    if config.target is None or getattr(training, "edition", 2) == 1:
+    if config.target is None or edition_of(training) == 1:
         return Columns(ports=[port])
     most = _MOST_MASK_CLASSES if config.classes else _MOST_FLAT_COLOURS
     colours = colours_in(Rows.all(training.table), first.name, port.shape[2], most)

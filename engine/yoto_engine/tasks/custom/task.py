@@ -12,6 +12,7 @@ import torch
 from pydantic import JsonValue
 from torch import Tensor, nn
 
+from yoto_engine.dataset.editions import edition_of
 from yoto_engine.dataset.rows import Rows
 from yoto_engine.export.text import Text
 from yoto_engine.formats.ports import Array
@@ -88,7 +89,7 @@ class ModuleTask(Task[ModuleConfig, ModuleBlueprint]):
             config=config.model_dump(mode="json"),
             input=sides[0],
             target=sides[1],
-            edition=getattr(training, "edition", 2),
+            edition=edition_of(training),
         )
 
     def __init__(self, blueprint: ModuleBlueprint, space: WeightSpace):
