@@ -74,14 +74,14 @@ def trained_on(dataset, bundle):
     return Bundle(bundle.manifest.model_copy(update={"spec": spec}), bundle.files)
 
 
-@pytest.mark.parametrize("preset", [{"goal": COVERED}])
+@pytest.mark.parametrize("preset", [{"goal": COVERED}, {"weights": {"under": 2}}])
 def test_a_clearly_worse_version_needs_force(client, tmp_path, preset):
     dataset = client.upload(write_csv(tmp_path / "shop.csv", shop_columns()))
     good, poor = (trained_on(dataset, each) for each in (bundles.demand_bundle(), half_blind_bundle()))
     publish(tmp_path, "m", good, good, poor)
     client.set_preset("m", "p", **preset)
     assert "rows that neither learnt from" in client.promote("m", 2).notes[0]
-    with pytest.raises(Conflict, match=r"from 2 to 3 would give worse answers: on \d+ rows .* goes from"):
+    with pytest.raises(Conflict, match=r"from 2 to 3 would give worse answers: on [\d,]+ rows .* goes from"):
         client.promote("m", 3)
     assert client.promote("m", 3, force=True).version == 3
 
@@ -92,6 +92,16 @@ def half_blind_bundle():
     columns = shop_columns()
     columns["price"] = np.random.default_rng(0).permutation(columns["price"])
     return bundles.train(bundles.table_of(columns), DEMAND, steps=200)
+
+
+def test_a_version_that_learnt_from_shuffled_labels_needs_force(client, tmp_path):
+    columns = shop_columns()
+    columns["demand"] = np.random.default_rng(0).permutation(columns["demand"])
+    publish(
+        tmp_path, "m", bundles.demand_bundle(), bundles.train(bundles.table_of(columns), DEMAND, steps=50)
+    )
+    with pytest.raises(Conflict, match="predicts 'demand' no better than a constant"):
+        client.promote("m", 2)
 
 
 def test_a_promotion_says_when_there_are_no_rows_to_compare_on(client, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests.support.bundles import DEMAND
 from tests.support.stack import shared_stack, yoto
 from yoto_client import InferenceClient
 from yoto_engine import condition, fit
@@ -68,11 +69,13 @@ def test_it_has_goals_presets_and_promotion(client, saved):
 
 
 def test_what_needs_its_losses_is_refused_with_that_reason(client):
+    job = {"model": "heir", "dataset": "shop", "task": DEMAND, "init_from": "pushed"}
     for call in (
         lambda: client.evaluate("pushed", "shop"),
         lambda: client.compare("pushed", "pushed@1"),
         lambda: client.tune("pushed"),
         lambda: client.start_audit("pushed"),
+        lambda: client.submit(job),
     ):
         with pytest.raises(InvalidInput, match="pushed without its losses"):
             call()

@@ -9,7 +9,6 @@ import shutil
 from contextlib import closing, suppress
 
 import httpx
-import numpy as np
 import pytest
 
 from tests.support.model_changes import Imitation, bundle_up_to, observed, race
@@ -17,7 +16,7 @@ from tests.support.serving import ROW, models_at, publish
 from tests.support.stack import Up
 from tests.support.waiting import wait_for
 from yoto_client import InferenceClient
-from yoto_spec.errors import NotFound, Unreadable
+from yoto_spec.errors import InvalidInput, NotFound, Unreadable
 from yoto_store.blob.files import LocalFiles
 from yoto_store.housekeeping import collect_garbage
 from yoto_store.jobs.store import JobStore
@@ -29,12 +28,16 @@ ROUNDS = int(os.environ.get("SOAK_ROUNDS", "200"))
 SEED = int(os.environ.get("SOAK_SEED", "0"))
 
 
-def answer(replica, ref):
-    """The version that answers, and its forecast, which tells the two kinds of version apart."""
-    with suppress(NotFound):
-        reply = replica.predict(ref, ROW, weights={"under": 3})
-        return reply.version, float(np.round(reply.outputs["demand"][0], 2))
-    return None
+def served(replica):
+    """The number of the version that answers, and its kind: after a restore, a number can mean another."""
+    try:
+        version = replica.predict("m", ROW, weights={"under": 1}).version
+        replica.predict("m", ROW, weights={"under": 10})
+    except NotFound:
+        return None
+    except InvalidInput:
+        return version, 3
+    return version, 10
 
 
 def sweep(home):
@@ -49,16 +52,11 @@ def test_no_wrong_version_is_served_and_nothing_is_lost(tmp_path):
     home, draws, candidates = tmp_path / "home", random.Random(SEED), [Imitation()]
     store, backup, faults = home / "store", tmp_path / "backup", []
     with Up(home) as up, InferenceClient(up.grpc) as replica:
-        forecasts = {}
-        for high in (3, 10):
-            publish(models_at(home), f"up-to-{high}", bundle_up_to(high))
-            _, forecasts[high] = answer(replica, f"up-to-{high}")
-        assert forecasts[3] != forecasts[10]
 
         def is_followed():
             model = candidates[0]
             live = model.aliases.get("live")
-            return answer(replica, "m") == (live and (live, forecasts[model.versions[live]]))
+            return served(replica) == (live and (live, model.versions[live]))
 
         def lose_and_return(lost):
             before, saved = observed(models_at(home)), {path: path.read_bytes() for path in lost}
