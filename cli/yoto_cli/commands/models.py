@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from yoto_cli.commands import audits, evaluations
+from yoto_cli.commands import audits, evaluations, monitoring
+from yoto_cli.commands.monitoring import ModelName
 from yoto_cli.output.fronts import distinct_metrics
 from yoto_cli.output.terminal import moment, pairs, remark, say, show_json, show_records
 from yoto_cli.parsing.flags import read_goal, read_weights
@@ -21,7 +22,6 @@ from yoto_spec.model.findings import Findings
 from yoto_spec.model.state import Change, ModelSummary, Preset
 from yoto_spec.names import LATEST, LIVE, Ref
 
-ModelName = Annotated[str, Argument(metavar="MODEL", help="A model's name.")]
 Force = Annotated[bool, Option("--force", help="Even if that breaks callers, or the version is worse.")]
 Expect = Annotated[
     int | None,
@@ -64,6 +64,8 @@ def show(ref: ModelRef, url: Url = None, home: Home = None, json: Json = False) 
         f"metrics: {', '.join(distinct_metrics(info.metrics))}",
         *(f"preset {each.name}: {_choice(each)} (revision {each.revision})" for each in presets),
     )
+    if info.findings:
+        say(*_findings(info.findings))
     return say(*(f"note: {note}" for note in info.notes))
 
 
@@ -140,6 +142,7 @@ def preset(
     preset: Annotated[str, Argument(help="Its name. `default` is used by requests that choose no λ.")],
     weight: Weights = None,
     goal: Goal = None,
+    follow: Annotated[bool, Option("--follow", help="Let outcomes move the goal's λ.")] = False,
     expect: Expect = None,
     url: Url = None,
     home: Home = None,
@@ -147,7 +150,7 @@ def preset(
     """Give a name to some weights, or to a goal."""
     with connect(url, home) as client:
         saved = client.set_preset(
-            name, preset, weights=read_weights(weight), goal=read_goal(goal), expect=expect
+            name, preset, weights=read_weights(weight), goal=read_goal(goal), follow=follow, expect=expect
         )
     say(f"preset {preset} is {_choice(saved)}")
 
@@ -202,6 +205,8 @@ for command in (
     evaluations.tune,
     audits.audit,
     audits.audits,
+    monitoring.log,
+    monitoring.monitor,
 ):
     app.command()(command)
 
@@ -233,13 +238,20 @@ def _change(change: Change) -> dict[str, object]:
         "subject": change.subject,
         "name": change.name,
         "version": change.version or None,
-        "value": _choice(change),
+        "value": pairs(dict(change.logging)) if change.logging else _choice(change),
         "by": change.by,
     }
 
 
 def _choice(preset: Preset | Change) -> str:
-    return preset.goal.model_dump_json(exclude_defaults=True) if preset.goal else pairs(preset.weights or {})
+    parts = [
+        preset.goal.model_dump_json(exclude_defaults=True) if preset.goal else pairs(preset.weights or {})
+    ]
+    if preset.follow:
+        parts.append("following outcomes")
+    if preset.followed:
+        parts.append(f"now at {pairs(preset.followed.weights)}")
+    return ", ".join(filter(None, parts))
 
 
 def _ports(ports: list[PortInfo]) -> str:

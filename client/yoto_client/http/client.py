@@ -1,15 +1,16 @@
 """The client of the HTTP API."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 
 from yoto_client.http.jobs import JobCalls
+from yoto_client.http.monitoring import MonitoringCalls
+from yoto_client.http.predictions import PredictionCalls
 from yoto_client.http.session import PATIENT, route
-from yoto_spec.api.inference import ModelInfo, PredictReply, ResolveReply, SweepReply
+from yoto_spec.api.inference import ModelInfo, ResolveReply
 from yoto_spec.api.management import Comparison, Evaluation, Promotion
 from yoto_spec.errors import NotFound
-from yoto_spec.job.weights import Given
 from yoto_spec.model.audits import Audit, AuditSpec
 from yoto_spec.model.fronts import Front
 from yoto_spec.model.goals import Goal, Resolution
@@ -20,7 +21,7 @@ from yoto_spec.schema import Page
 AnyGoal = Goal | Mapping[str, object]
 
 
-class Client(JobCalls):
+class Client(JobCalls, PredictionCalls, MonitoringCalls):
     """Every HTTP call. A refusal is raised as the `yoto_spec.errors` class that the server raised.
 
     A `ref` is `name`, `name@3`, `name@latest` or `name@<alias>`.
@@ -29,49 +30,6 @@ class Client(JobCalls):
     version or the preset's revision, or 0 if there should be none yet. By default the client looks that up
     just before, so of two changes that overlap, one is refused.
     """
-
-    def predict(
-        self,
-        ref: str,
-        inputs: object,
-        *,
-        weights: Given | None = None,
-        goal: AnyGoal | None = None,
-        preset: str | None = None,
-        operation: str | None = None,
-    ) -> PredictReply:
-        """`inputs` is `{name: values}`, a list of rows or a data frame.
-
-        Pictures and other files go in as bytes, and come back as base64.
-        """
-        body = {
-            "inputs": _columns(inputs),
-            "weights": weights,
-            "goal": goal,
-            "preset": preset,
-            "operation": operation,
-        }
-        return self._ask(PredictReply, "POST", route("models", ref, "predict"), body, timeout=PATIENT)
-
-    def sweep(
-        self,
-        ref: str,
-        inputs: object,
-        *,
-        weights: Sequence[Mapping[str, float]] | None = None,
-        term: str | None = None,
-        steps: int | None = None,
-        operation: str | None = None,
-    ) -> SweepReply:
-        """The same inputs at each of `weights`, or at `steps` points along the range of one `term`."""
-        body = {
-            "inputs": _columns(inputs),
-            "weights": weights,
-            "term": term,
-            "steps": steps,
-            "operation": operation,
-        }
-        return self._ask(SweepReply, "POST", route("models", ref, "sweep"), body, timeout=PATIENT)
 
     def resolve(self, ref: str, goal: AnyGoal) -> ResolveReply:
         return self._ask(ResolveReply, "POST", route("models", ref, "resolve"), {"goal": goal})
@@ -142,10 +100,11 @@ class Client(JobCalls):
         *,
         weights: Mapping[str, float] | None = None,
         goal: AnyGoal | None = None,
+        follow: bool = False,
         expect: int | None = None,
     ) -> Preset:
-        """Give a name to some weights, or to a goal."""
-        body = {"weights": weights, "goal": goal}
+        """Give a name to some weights, or to a goal. With `follow`, outcomes may move the goal's λ."""
+        body = {"weights": weights, "goal": goal, **({"follow": True} if follow else {})}
         params = {"expect": self._expected_revision(name, preset, expect)}
         return self._ask(Preset, "PUT", route("models", name, "presets", preset), body, params=params)
 
@@ -212,11 +171,3 @@ class Client(JobCalls):
             return self._ask(Preset, "GET", route("models", name, "presets", preset)).revision
         except NotFound:
             return 0
-
-
-def _columns(inputs: object) -> object:
-    from yoto_client.inputs import (
-        columns_of,
-    )  # with numpy and protobuf, which only predictions should wait for
-
-    return columns_of(inputs)

@@ -14,10 +14,11 @@ from yoto_service import web
 from yoto_service.base.json_text import load_json
 from yoto_service.base.listening import run_servers
 from yoto_service.base.settings import ServiceSettings
-from yoto_service.http import audits, datasets, evaluations, jobs, models, parameters
+from yoto_service.http import audits, datasets, evaluations, jobs, models, monitoring, parameters, scoring
 from yoto_service.http.base import base_app
 from yoto_service.http.server import http_server
 from yoto_service.management.context import Context
+from yoto_service.management.upkeep import Upkeep
 from yoto_spec.config.logs import configure_logging
 from yoto_spec.errors import Unavailable, YotoError
 from yoto_store.jobs import attempts
@@ -34,7 +35,8 @@ def api_app(context: Context) -> FastAPI:
     app.include_router(datasets.router)
     app.include_router(parameters.router)
     app.include_router(models.uploads)
-    for router in (jobs.router, models.router, evaluations.router, audits.router):
+    app.include_router(scoring.router)
+    for router in (jobs.router, models.router, evaluations.router, audits.router, monitoring.router):
         app.include_router(router, dependencies=[Depends(_strict_json)])
     return app
 
@@ -61,12 +63,15 @@ def run_api(settings: ServiceSettings) -> None:
 @asynccontextmanager
 async def _serving(context: Context) -> AsyncIterator[int]:
     async with http_server(context.settings, api_app(context)) as port:
-        reconciling = asyncio.create_task(_reconcile(context))
+        upkeep = Upkeep(context)
+        context.inference.metrics.add(upkeep)
+        chores = [asyncio.create_task(_reconcile(context)), asyncio.create_task(upkeep.run())]
         try:
             yield port
         finally:
             context.closing.set()
-            reconciling.cancel()
+            for chore in chores:
+                chore.cancel()
 
 
 async def _reconcile(context: Context) -> None:

@@ -18,6 +18,7 @@ from yoto_store.blob.datasets import DatasetStore
 from yoto_store.blob.files import Files
 from yoto_store.blob.models import ModelStore
 from yoto_store.blob.parameters import ParameterStore
+from yoto_store.blob.predictions import PredictionStore
 from yoto_store.jobs.connection import connect
 from yoto_store.jobs.store import JobStore
 
@@ -48,10 +49,12 @@ class Context:
         self.datasets = DatasetStore(files)
         self.parameters = ParameterStore(files)
         self.models = ModelStore(files)
+        self.predictions = PredictionStore.open(settings)
         self.jobs = JobStore(connect(settings), files, settings)
         self.intake = Intake(files, settings.limits)
         self.dependents = Dependents(settings, self.jobs, self.models, self.intake)
         self.inference = InferenceService(settings, self.models)
+        self.inference.readiness.needs_a_model = False
         self.inference.metrics.add(JobMetrics(self.jobs))
         self.reading = WorkQueue(2, "uploads and samples")
         self.torch = WorkQueue(1, "evaluations and exports")

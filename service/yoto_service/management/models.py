@@ -9,9 +9,11 @@ from anyio import from_thread
 
 from yoto_engine.inference.trial import read_pushed
 from yoto_service.management.context import Context
+from yoto_service.management.monitoring import check_loggable
 from yoto_service.management.promotion import check_move, check_preset, check_quality
 from yoto_spec.api.management import PresetRequest, Promotion
-from yoto_spec.errors import Unreadable
+from yoto_spec.errors import Conflict, Unreadable
+from yoto_spec.model.monitoring import Logging
 from yoto_spec.model.state import Alias, Change, ModelState, Preset, Version
 from yoto_spec.names import check_name
 from yoto_store.blob.models import Guard
@@ -69,7 +71,7 @@ class ModelEditor:
         return await self.api.change(
             self.name,
             lambda: self.api.models.set_preset(
-                self.name, preset, guard, weights=value.weights, goal=value.goal
+                self.name, preset, guard, weights=value.weights, goal=value.goal, follow=value.follow
             ),
         )
 
@@ -82,6 +84,17 @@ class ModelEditor:
     async def delete_preset(self, preset: str, expect: int | None) -> None:
         guard = self._guard(expect)
         await self.api.change(self.name, lambda: self.api.models.delete_preset(self.name, preset, guard))
+
+    async def set_logging(self, logging: Logging | None) -> None:
+        def check(state: ModelState, change: Change) -> None:
+            following = [preset.name for preset in state.presets.values() if preset.follow]
+            if logging is not None:
+                check_loggable(self.api.models.manifest(self.name, state.version()))
+            elif following:
+                raise Conflict(f"preset {following[0]} follows outcomes; save it without follow first")
+
+        guard = Guard(self.caller, check=check)
+        await self.api.change(self.name, lambda: self.api.models.set_logging(self.name, logging, guard))
 
     async def delete_version(self, version: int, force: bool) -> None:
         def check(state: ModelState, change: Change) -> None:

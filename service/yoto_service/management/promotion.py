@@ -25,6 +25,14 @@ async def route_to(api: Context, state: ModelState, version: int) -> Route:
 
 async def check_preset(api: Context, state: ModelState, change: Change) -> None:
     """A preset must fit the live version, and any other that an alias names and that it fits today."""
+    if change.follow and state.logging is None:
+        raise Conflict(
+            f"follow: model {state.name} logs no predictions; start with `yoto models log {state.name}`"
+        )
+    if change.follow:
+        space = (await to_thread.run_sync(api.models.manifest, state.name, state.version())).space
+        if not space.ranges or space.sampling == "one_hot":
+            raise InvalidInput("follow: the model has no range of weights to move along; train it with one")
     changed = state.after([change])
     for alias in state.aliases.values():
         try:

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, JsonValue, model_validator
 
+from yoto_spec.datasets import Label
 from yoto_spec.model.fronts import Front
 from yoto_spec.model.goals import Goal
 from yoto_spec.model.state import Alias
@@ -55,12 +56,25 @@ class Promotion(Alias):
 class PresetRequest(Spec):
     weights: dict[str, Annotated[float, Field(strict=True)]] | None = None
     goal: Goal | None = None
+    #: Let outcomes move the goal's λ. The model must log its predictions.
+    follow: bool = False
 
     @model_validator(mode="after")
     def _one_choice(self) -> Self:
         if (self.weights is None) == (self.goal is None):
             raise ValueError("give exactly one of weights and goal")
+        if self.follow and not (self.goal and self.goal.subject_to):
+            raise ValueError("follow keeps a goal's limits true, so give a goal with subject_to")
         return self
+
+
+class OutcomesRequest(Spec):
+    #: `{column: [values]}` or a list of rows, with the id column and the targets as training had them.
+    outcomes: dict[str, list[Label | None]] | list[dict[str, Label | None]]
+
+
+class OutcomesReply(Record):
+    rows: int
 
 
 class ExportRequest(Spec):

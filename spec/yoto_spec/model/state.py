@@ -7,10 +7,11 @@ from pydantic import Field
 
 from yoto_spec.errors import Conflict, NotFound, quote, suggest
 from yoto_spec.model.goals import Goal
+from yoto_spec.model.monitoring import Followed, Logging
 from yoto_spec.names import LATEST, LIVE
 from yoto_spec.schema import Record, Stored
 
-Subject = Literal["version", "alias", "preset", "evaluation", "model", "log"]
+Subject = Literal["version", "alias", "preset", "evaluation", "logging", "model", "log"]
 
 
 class Staged(Record):
@@ -47,13 +48,20 @@ class Preset(Record):
     updated_at: datetime
     #: The number of the log entry that set it. A change can give it as what it expects to replace.
     revision: int = 0
+    #: Outcomes may move the goal's λ, and `followed` is where they have moved it.
+    follow: bool = False
+    followed: Followed | None = None
+
+    def followed_weights(self, version: int) -> dict[str, float] | None:
+        """The λ that outcomes have chosen for a version, in place of what the goal resolves to."""
+        return self.followed.weights if self.followed and self.followed.version == version else None
 
 
 class Change(Stored):
     """One entry of a model's log. The subject `log` marks the place of an entry that was lost."""
 
     subject: Subject
-    action: Literal["set", "rollback", "remove", "lost"] = "set"
+    action: Literal["set", "rollback", "remove", "move", "lost"] = "set"
     at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     #: Who made the change: a token's label or fingerprint, or a local user.
     by: str = ""
@@ -62,6 +70,10 @@ class Change(Stored):
     version: int = 0
     weights: dict[str, float] | None = None
     goal: Goal | None = None
+    follow: bool = False
+    #: For the action `move`: where outcomes have moved a preset.
+    followed: Followed | None = None
+    logging: Logging | None = None
     files: Staged | None = None
     key: str = ""
 
@@ -81,6 +93,7 @@ class ModelState(Record):
     versions: dict[int, Version] = {}
     aliases: dict[str, Alias] = {}
     presets: dict[str, Preset] = {}
+    logging: Logging | None = None
     #: Every change, oldest first. It outlasts deletions.
     history: list[Change] = []
     #: The version that each job published. It outlasts deletions, so no job publishes twice.
@@ -172,11 +185,13 @@ class ModelState(Record):
         state = self.model_copy(
             update={name: value.copy() for name, value in self if isinstance(value, dict | list)}
         )
-        last_number, last_deletion = self.last_number, self.last_deletion
+        last_number, last_deletion, logging = self.last_number, self.last_deletion, self.logging
         for change in changes:
             state._apply(change)
             if change.subject == "model":
-                last_deletion = len(state.history)
+                last_deletion, logging = len(state.history), None
+            elif change.subject == "logging":
+                logging = change.logging
             elif change.subject == "log":
                 last_number += 1  # the lost entry may have given out a number
             elif change.files:
@@ -186,6 +201,7 @@ class ModelState(Record):
                 "sequence": len(state.history),
                 "last_number": last_number,
                 "last_deletion": last_deletion,
+                "logging": logging,
             }
         )
 
@@ -212,11 +228,15 @@ class ModelState(Record):
                 self.aliases[name] = Alias(name=name, version=number, updated_at=at)
             case Change(subject="preset", action="remove"):
                 self.presets.pop(name, None)
+            case Change(subject="preset", action="move"):
+                if name in self.presets:
+                    self.presets[name] = self.presets[name].model_copy(update={"followed": change.followed})
             case Change(subject="preset"):
                 self.presets[name] = Preset(
                     name=name,
                     weights=change.weights,
                     goal=change.goal,
+                    follow=change.follow,
                     updated_at=at,
                     revision=len(self.history),
                 )
@@ -226,9 +246,11 @@ class ModelState(Record):
 
 
 def _undo_stack(changes: list[Change]) -> list[Change]:
-    """The changes to one alias or preset that have not been rolled back, oldest first."""
+    """The changes that people made to one alias or preset, and have not rolled back, oldest first."""
     stack: list[Change] = []
     for change in changes:
+        if change.action == "move":
+            continue
         if change.action == "rollback":
             # It takes the place of the change that it undid, and of the one that it went back to.
             del stack[-1:]
@@ -242,4 +264,9 @@ def _undo_stack(changes: list[Change]) -> list[Change]:
 
 def _value(change: Change) -> dict[str, object]:
     """What a change sets an alias or a preset to."""
-    return {"version": change.version, "weights": change.weights, "goal": change.goal}
+    return {
+        "version": change.version,
+        "weights": change.weights,
+        "goal": change.goal,
+        "follow": change.follow,
+    }

@@ -15,6 +15,7 @@ from yoto_spec.errors import Conflict, NotFound, Unreadable, quote, suggest
 from yoto_spec.model.fronts import Front
 from yoto_spec.model.goals import Goal
 from yoto_spec.model.manifest import Bundle, Manifest
+from yoto_spec.model.monitoring import Followed, Logging
 from yoto_spec.model.state import Alias, Change, ModelState, ModelSummary, Preset, Staged, Version
 from yoto_spec.names import LIVE, Ref, check_alias, check_name
 from yoto_spec.schema import Page, Stored
@@ -154,14 +155,27 @@ class ModelStore:
         *,
         weights: dict[str, float] | None = None,
         goal: Goal | None = None,
+        follow: bool = False,
     ) -> Preset:
         def decide(state: ModelState) -> Change | None:
             current = state.presets.get(preset)
-            if current and (current.weights, current.goal) == (weights, goal):
+            if current and (current.weights, current.goal, current.follow) == (weights, goal, follow):
                 return None
-            return Change(subject="preset", name=check_name(preset, "preset"), weights=weights, goal=goal)
+            return Change(
+                subject="preset", name=check_name(preset, "preset"), weights=weights, goal=goal, follow=follow
+            )
 
         return self._change(name, decide, guard).presets[preset]
+
+    def move_preset(self, name: str, before: Preset, to: Followed) -> None:
+        """Move a preset that follows outcomes, unless it or the live version has changed since `before`."""
+
+        def decide(state: ModelState) -> Change:
+            if state.presets.get(before.name) != before or state.version() != to.version:
+                raise Conflict(f"preset {before.name} of model {name} changed while it was being measured")
+            return Change(subject="preset", action="move", name=before.name, version=to.version, followed=to)
+
+        self._change(name, decide, Guard(by="outcomes"))
 
     def rollback_preset(self, name: str, preset: str, guard: Guard = UNGUARDED) -> Preset:
         return self._change(name, lambda state: state.rollback("preset", preset), guard).presets[preset]
@@ -172,6 +186,16 @@ class ModelStore:
             lambda state: Change(subject="preset", action="remove", name=state.preset(preset).name),
             guard,
         )
+
+    def set_logging(self, name: str, logging: Logging | None, guard: Guard = UNGUARDED) -> None:
+        """Start or stop logging a model's predictions."""
+
+        def decide(state: ModelState) -> Change | None:
+            if state.logging == logging:
+                return None
+            return Change(subject="logging", action="set" if logging else "remove", logging=logging)
+
+        self._change(name, decide, guard)
 
     def save_evaluation(
         self, name: str, version: int, evaluation: str, fronts: Mapping[str, Front], guard: Guard = UNGUARDED
