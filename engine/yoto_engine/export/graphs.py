@@ -1,15 +1,22 @@
 """A network's ONNX graph, traced from torch and checked against it."""
 
+import io
+import linecache
 import logging
+import sys
+import traceback
 import warnings
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxscript.optimizer
 import torch
+from torch.overrides import TorchFunctionMode
 
 from yoto_engine.export.operation_module import TensorModule
 from yoto_engine.formats.answers import agree, sample_inputs
@@ -24,6 +31,7 @@ from yoto_spec.model.manifest import Port
 _OPSET = 20
 # The attribute of a `TensorModule` that holds the parameters.
 _PARAMETER_PREFIX = "network."
+_LIBRARIES = ("torch", "onnx", "onnx_ir", "onnxscript", "onnxruntime", "sympy", "numpy", "yoto_engine")
 
 
 class NotExportable(Exception):
@@ -46,7 +54,8 @@ def export(
     Raises `NotExportable` unless the graph gives the network's answers on all of them.
     """
     try:
-        answers = [module.named_arrays(example) for example in examples]
+        with _NoDerivatives():
+            answers = [module.named_arrays(example) for example in examples]
         model = _trace(module, examples[0], list(answers[0]))
         used = _hollow(model, parameters)
         graph = Graph(model.SerializeToString(), used)
@@ -73,14 +82,12 @@ def example_call(
 
 
 def _trace(module: TensorModule, example: Mapping[str, Array], outputs: list[str]) -> onnx.ModelProto:
-    for library in ("torch.onnx", "onnx_ir", "onnxscript"):
-        logging.getLogger(library).setLevel(logging.ERROR)
     tensors = tuple(torch.tensor(example[key][[0, 0, 0]]) for key in module.keys)
     rows, free = torch.export.Dim("rows"), _free_axes(module.inputs)
     shapes = tuple(
         {0: rows} | dict.fromkeys(free.get(key, ()), torch.export.Dim.DYNAMIC) for key in module.keys
     )
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with _quietly(), torch.no_grad():
         program = torch.onnx.export(
             module,
             tensors,
@@ -91,8 +98,8 @@ def _trace(module: TensorModule, example: Mapping[str, Array], outputs: list[str
             optimize=False,
             verbose=False,
         )
-    assert program is not None
-    _simplify(program, module.state_dict())
+        assert program is not None
+        _simplify(program, module.state_dict())
     model = program.model_proto
     # The exporter's notes hold stack traces with this machine's paths, and are most of the file.
     graph = model.graph
@@ -144,8 +151,40 @@ def smaller_row(example: Mapping[str, Array], ports: Sequence[Port]) -> dict[str
     return row
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide the exporter's warnings, and the pages of its own graphs that it prints when it fails."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+class _NoDerivatives(TorchFunctionMode):
+    """Stops a network that differentiates inside its forward pass. The exporter's error would not say so."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.autograd.grad:
+            raise NotImplementedError("torch.autograd.grad has no ONNX form")
+        return function(*args, **(kwargs or {}))
+
+
 def _cause(error: BaseException) -> str:
-    """The first line of the innermost error, which names the operation that stopped the export."""
+    """Name the operation that stopped an export, and the line of the user's code if one was running."""
     while error.__cause__ is not None:
         error = error.__cause__
-    return str(error).strip().partition("\n")[0][:300]
+    reason = str(error).strip().partition("\n")[0][:300]
+    if "data-dependent" in reason.lower():
+        reason = "Python code depends on the values in a tensor"
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        package = frame.f_globals.get("__name__", "torch").partition(".")[0]
+        if package not in _LIBRARIES and package not in sys.stdlib_module_names - {"__main__"}:
+            file = frame.f_code.co_filename
+            source = linecache.getline(file, line).strip()[:200]
+            return f"{reason} ({Path(file).name}, line {line}: {source})"
+    return reason

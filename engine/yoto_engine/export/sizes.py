@@ -66,7 +66,7 @@ def try_network(module: TensorModule, batch: Batch) -> Batch | None:
 def ignores_padding(module: TensorModule, batch: Batch) -> bool:
     """Whether padding the sequences leaves every answer as it is.
 
-    Their first steps alone are tried too. Real rows may be padded already, and a maximum or a recurrent state
+    The shortest that the network takes are tried too. Real rows may be padded already, and a maximum or a recurrent state
     can hide a little more padding.
     """
     kinds = [port_type(port) for port in module.inputs if port.any_size]
@@ -76,19 +76,35 @@ def ignores_padding(module: TensorModule, batch: Batch) -> bool:
     if len({batch[kind.name].shape[1] for kind in kinds if not kind.takes_text}) > 1:
         return False
     longest = max(batch[kind.name].shape[1] for kind in kinds)
-    for length in (1, 2, max(longest - _PADDING, 1)):
-        short = batch | {kind.name: batch[kind.name][:, :length] for kind in kinds}
-        padded = short | {kind.name: _pad(short[kind.name], kind.padding) for kind in kinds}
-        expected, found = try_network(module, short), try_network(module, padded)
-        if expected is None or found is None:
+    tried = 0
+    for length in (*(2**power for power in range(longest.bit_length())), longest):
+        if tried >= 2 and length < longest:
+            continue
+        # A vector of integers may hold the sequences' lengths.
+        short = {
+            key: np.minimum(each, length) if _is_integer_vector(each) else each for key, each in batch.items()
+        }
+        short |= {kind.name: batch[kind.name][:, :length] for kind in kinds}
+        if (expected := try_network(module, short)) is None:
+            continue
+        found = try_network(
+            module, short | {kind.name: _pad(short[kind.name], kind.padding) for kind in kinds}
+        )
+        if found is None or not _agree_but_for_padding(found, expected, short[kinds[0].name].shape[1]):
             return False
-        for name, output in found.items():
-            is_sequence = output.shape != expected[name].shape
-            if not agree(
-                output[:, : short[kinds[0].name].shape[1]] if is_sequence else output, expected[name]
-            ):
-                return False
-    return True
+        tried += 1
+    return tried > 0
+
+
+def _is_integer_vector(array: Array) -> bool:
+    return array.ndim == 1 and array.dtype.kind == "i"
+
+
+def _agree_but_for_padding(found: Batch, expected: Batch, length: int) -> bool:
+    return all(
+        agree(output if output.shape == expected[name].shape else output[:, :length], expected[name])
+        for name, output in found.items()
+    )
 
 
 def _pad(batch: Array, value: float) -> Array:

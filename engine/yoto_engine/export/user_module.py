@@ -93,7 +93,9 @@ class UserModule(TensorModule):
         if WEIGHTS in self.examples[0]:
             raise InvalidInput(f"an input is called {WEIGHTS!r}, which is the name of λ; rename it")
         super().__init__(network, ports)
-        self._call, self._sources, self._texts, self._axis = calls[0], sources, texts, axis
+        # The real examples are left out, so that none can end up in the graph.
+        self._call = map_tensors(lambda path, each: torch.empty(0) if path in sources else each, calls[0])
+        self._sources, self._texts, self._axis = sources, texts, axis
         #: The length that each of these texts is always padded to.
         self.fixed_lengths: dict[str, int] = {}
         self._outputs: dict[Path, tuple[str, int]] = {}
