@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from types import MappingProxyType, ModuleType
+from types import MappingProxyType
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Predictor:
         """`threads` is for each pass. Torch has one such setting for a process, which None leaves alone."""
         self.manifest = manifest = bundle.manifest
         self._limits = limits or Limits()
-        runtime = load_runtime(bundle, device, threads, self._limits, _torch_runtime)
+        runtime = load_runtime(bundle, device, threads, self._limits)
         self.runtime = runtime.name
         self._procedures = runtime.procedures
         values_per_pass = _VALUES_ON_A_GPU if runtime.on_gpu else (threads or 1) * _VALUES_PER_THREAD
@@ -178,12 +178,6 @@ def weight_matrix(weights: Resolved, rows: int) -> Array:
     for index, weight in enumerate(weights.values()):
         matrix[:, index] = weight
     return matrix
-
-
-def _torch_runtime() -> ModuleType:
-    from yoto_engine.inference import torch_runtime
-
-    return torch_runtime
 
 
 def _attempt(procedure: Procedure, call: Call) -> Outputs | InvalidInput:

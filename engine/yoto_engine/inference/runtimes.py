@@ -1,9 +1,8 @@
 """Choosing what runs a model: ONNX Runtime or torch, on the CPU or a GPU."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from types import ModuleType
 from typing import Literal
 
 import structlog
@@ -35,9 +34,7 @@ class Runtime:
     procedures: Mapping[str, Procedure]
 
 
-def load_runtime(
-    bundle: Bundle, device: Device, threads: int | None, limits: Limits, on_torch: Callable[[], ModuleType]
-) -> Runtime:
+def load_runtime(bundle: Bundle, device: Device, threads: int | None, limits: Limits) -> Runtime:
     manifest = bundle.manifest
     if (manifest.runtime == "torch" or manifest.procedural) and not has_torch():
         raise Unavailable(
@@ -46,7 +43,7 @@ def load_runtime(
         )
     try:
         runtime = _load_network(
-            bundle, "cpu" if device == "auto" and _is_light(manifest) else device, threads, on_torch
+            bundle, "cpu" if device == "auto" and _is_light(manifest) else device, threads
         )
     except Exception as error:
         if not is_out_of_memory(error):
@@ -56,13 +53,13 @@ def load_runtime(
             "models stay loaded or, if the GPU is full, set YOTO_DEVICE=cpu"
         ) from error
     if manifest.procedural:
-        return replace(runtime, procedures=on_torch().task_procedures(bundle, runtime.functions, limits))
+        from yoto_engine.inference.torch_runtime import task_procedures
+
+        return replace(runtime, procedures=task_procedures(bundle, runtime.functions, limits))
     return runtime
 
 
-def _load_network(
-    bundle: Bundle, device: Device, threads: int | None, on_torch: Callable[[], ModuleType]
-) -> Runtime:
+def _load_network(bundle: Bundle, device: Device, threads: int | None) -> Runtime:
     """On a GPU, a task's own code is used where it is installed, since CUDA graphs make it the fastest."""
     manifest = bundle.manifest
     if manifest.pushed or not has_torch():
@@ -71,8 +68,10 @@ def _load_network(
     if manifest.runtime == "onnx" and where == "cpu":
         return _on_onnx(bundle, threads, on_gpu=False)
 
+    from yoto_engine.inference.torch_runtime import torch_functions
+
     try:
-        return Runtime("torch", where == "cuda", on_torch().torch_functions(bundle, where, threads), {})
+        return Runtime("torch", where == "cuda", torch_functions(bundle, where, threads), {})
     except (InvalidInput, Unreadable) as error:  # the task's package is missing, or has changed
         if manifest.runtime != "onnx":
             raise
