@@ -1,34 +1,45 @@
 """A network's ONNX graph, traced from torch and checked against it."""
 
-import io
 import linecache
-import logging
 import sys
 import traceback
-import warnings
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxscript.optimizer
 import torch
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from yoto_engine.export.operation_module import TensorModule
+from yoto_engine.export.sizes import varying_axes
+from yoto_engine.export.tracers import with_torch_export, with_torchscript
 from yoto_engine.formats.answers import agree, sample_inputs
 from yoto_engine.formats.onnx_nodes import all_nodes
-from yoto_engine.formats.onnx_sessions import INPUT_PREFIX, OUTPUT_PREFIX, WEIGHTS, OnnxFunction
-from yoto_engine.formats.ports import Array, port_type
+from yoto_engine.formats.onnx_sessions import WEIGHTS, OnnxFunction
+from yoto_engine.formats.ports import Array, is_column, port_type
 from yoto_engine.task.procedural import passes
 from yoto_engine.task.protocol import Task
 from yoto_spec.model.manifest import Port
 
-# The first that has RegexFullMatch, which exported files use.
-_OPSET = 20
+Arrays = Mapping[str, Array]
+
+# The ways in which Python code can read a tensor's values.
+_READS = (
+    *(
+        Tensor.__bool__,
+        Tensor.__int__,
+        Tensor.__float__,
+        Tensor.__index__,
+        Tensor.__contains__,
+        Tensor.__array__,
+    ),
+    *(Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.equal, Tensor.allclose, Tensor.is_nonzero),
+    *(torch.equal, torch.allclose, torch.is_nonzero),
+)
 # The attribute of a `TensorModule` that holds the parameters.
 _PARAMETER_PREFIX = "network."
 _LIBRARIES = ("torch", "onnx", "onnx_ir", "onnxscript", "onnxruntime", "sympy", "numpy", "yoto_engine")
@@ -46,28 +57,41 @@ class Graph:
     parameters: list[str]
 
 
-def export(
-    module: TensorModule, examples: Sequence[Mapping[str, Array]], parameters: Mapping[str, Array]
-) -> Graph:
+def export(module: TensorModule, examples: Sequence[Arrays], parameters: Arrays) -> Graph:
     """Trace a network on the first of `examples`, for any number of rows and every size that its ports allow.
 
     Raises `NotExportable` unless the graph gives the network's answers on all of them.
     """
     try:
-        with _NoDerivatives():
-            answers = [module.named_arrays(example) for example in examples]
-        model = _trace(module, examples[0], list(answers[0]))
-        used = _hollow(model, parameters)
-        graph = Graph(model.SerializeToString(), used)
-        function = OnnxFunction(graph.data, {name: parameters[name] for name in used})
-        for example, expected in zip(examples, answers, strict=True):
-            for found, (name, output) in zip(function(example), expected.items(), strict=True):
-                if not agree(found, output):
-                    raise NotExportable(f"the graph's {name} differs from the network's")
-    except (NotExportable, MemoryError):
-        raise
-    except Exception as error:  # the exporter and the runtime fail with many unrelated types
+        answers = [module.named_arrays(example) for example in examples]
+        with _Watcher() as watcher:
+            module.named_arrays(examples[-1])
+    except Exception as error:  # the network's own code may raise anything
         raise NotExportable(_cause(error)) from error
+    tracers = [with_torch_export] if watcher.reads_values else [with_torch_export, with_torchscript]
+    is_table = all(is_column(port) or port.buckets for port in module.inputs)
+    if is_table or any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
+        tracers.reverse()
+    errors = {}
+    for tracer in tracers:
+        try:
+            model = tracer(module, examples[0], list(answers[0]))
+            return _checked(_finish(model, answers, parameters), examples, answers, parameters)
+        except MemoryError:
+            raise
+        except Exception as error:  # the exporters and the runtime fail with many unrelated types
+            errors[tracer] = error
+    raise NotExportable(_cause(errors[with_torch_export])) from errors[with_torch_export]
+
+
+def _checked(
+    graph: Graph, examples: Sequence[Arrays], answers: Sequence[Arrays], parameters: Arrays
+) -> Graph:
+    function = OnnxFunction(graph.data, {name: parameters[name] for name in graph.parameters})
+    for example, expected in zip(examples, answers, strict=True):
+        for found, (name, output) in zip(function(example), expected.items(), strict=True):
+            if found.dtype != output.dtype or not agree(found, output):
+                raise NotExportable(f"the graph's {name} differs from the network's")
     return graph
 
 
@@ -81,42 +105,23 @@ def example_call(
     return {key: inputs.get(key, array[np.arange(rows) % len(array)]) for key, array in arrays.items()}
 
 
-def _trace(module: TensorModule, example: Mapping[str, Array], outputs: list[str]) -> onnx.ModelProto:
-    tensors = tuple(torch.tensor(example[key][[0, 0, 0]]) for key in module.keys)
-    rows, free = torch.export.Dim("rows"), _free_axes(module.inputs)
-    shapes = tuple(
-        {0: rows} | dict.fromkeys(free.get(key, ()), torch.export.Dim.DYNAMIC) for key in module.keys
-    )
-    with _quietly(), torch.no_grad():
-        program = torch.onnx.export(
-            module,
-            tensors,
-            input_names=[INPUT_PREFIX + key for key in module.keys],
-            output_names=[OUTPUT_PREFIX + name for name in outputs],
-            opset_version=_OPSET,
-            dynamic_shapes=(shapes,),
-            optimize=False,
-            verbose=False,
-        )
-        assert program is not None
-        _simplify(program, module.state_dict())
-    model = program.model_proto
-    # The exporter's notes hold stack traces with this machine's paths, and are most of the file.
+def _finish(model: onnx.ModelProto, answers: Sequence[Arrays], parameters: Arrays) -> Graph:
+    """Keep only what a runtime needs of a traced model."""
     graph = model.graph
+    # The exporters' notes hold stack traces with this machine's paths, and are most of the file.
     for part in (graph, *all_nodes(graph), *graph.input, *graph.output, *graph.initializer):
         part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    # The shapes that they inferred may hold the sizes of the example.
     del graph.value_info[:]
-    return model
-
-
-def _simplify(program: torch.onnx.ONNXProgram, parameters: Container[str]) -> None:
-    """Remove the nodes that do nothing. The parameters pose as inputs meanwhile, so that none is folded."""
-    graph = program.model.graph
-    own_inputs = len(graph.inputs)
-    graph.inputs.extend(value for name, value in graph.initializers.items() if name in parameters)
-    onnxscript.optimizer.optimize(program.model)
-    while len(graph.inputs) > own_inputs:
-        graph.inputs.pop()
+    varying = varying_axes(answers)
+    for value, (name, output) in zip(graph.output, answers[0].items(), strict=True):
+        shape = [
+            None if axis == 0 or axis in varying[name] else size for axis, size in enumerate(output.shape)
+        ]
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
+    used = _hollow(model, parameters)
+    return Graph(model.SerializeToString(), used)
 
 
 def _hollow(model: onnx.ModelProto, parameters: Mapping[str, Array]) -> list[str]:
@@ -138,39 +143,28 @@ def _hollow(model: onnx.ModelProto, parameters: Mapping[str, Array]) -> list[str
     return used
 
 
-def _free_axes(ports: Sequence[Port]) -> dict[str, list[int]]:
-    return {port.name: port_type(port).free_axes for port in ports}
-
-
 def smaller_row(example: Mapping[str, Array], ports: Sequence[Port]) -> dict[str, Array]:
     """The first row of a batch, cut by an odd amount along each axis that takes any size."""
     row = {name: array[:1] for name, array in example.items()}
-    for name, axes in _free_axes(ports).items():
-        for axis in axes:
-            row[name] = row[name].take(range(max(row[name].shape[axis] - 2 * axis - 1, 1)), axis)
+    for port in ports:
+        for axis in port_type(port).free_axes:
+            size = max(row[port.name].shape[axis] - 2 * axis - 1, 1)
+            row[port.name] = row[port.name].take(range(size), axis)
     return row
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hide the exporter's warnings, and the pages of its own graphs that it prints when it fails."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(disabled)
+class _Watcher(TorchFunctionMode):
+    """Watches a run of a network for what a tracer would get wrong, or would not name in its error."""
 
-
-class _NoDerivatives(TorchFunctionMode):
-    """Stops a network that differentiates inside its forward pass. The exporter's error would not say so."""
+    reads_values = False
 
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is torch.autograd.grad:
             raise NotImplementedError("torch.autograd.grad has no ONNX form")
+        if function in _READS:
+            self.reads_values = True
         return function(*args, **(kwargs or {}))
 
 

@@ -1,0 +1,108 @@
+"""Torch's two ways to turn a network into an ONNX model.
+
+`torch.export` is the one that torch develops, and it covers the most. The older TorchScript tracer is ten
+times as fast, and only it keeps the length of a recurrent layer's sequence free.
+"""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
+
+import onnx
+import torch
+from torch import Tensor
+
+from yoto_engine.export.operation_module import TensorModule
+from yoto_engine.formats.onnx_sessions import INPUT_PREFIX, OUTPUT_PREFIX
+from yoto_engine.formats.ports import Array, port_type
+
+# The first that has RegexFullMatch, which exported files use.
+_OPSET = 20
+
+
+def with_torch_export(
+    module: TensorModule, example: Mapping[str, Array], outputs: Sequence[str]
+) -> onnx.ModelProto:
+    import onnxscript.optimizer  # takes a second, which the other tracer is spared
+
+    rows = torch.export.Dim("rows")
+    shapes = tuple({0: rows} | dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in _free_axes(module))
+    with _quietly(), torch.no_grad():
+        program = torch.onnx.export(
+            module,
+            _three_rows(module, example),
+            input_names=[INPUT_PREFIX + key for key in module.keys],
+            output_names=[OUTPUT_PREFIX + name for name in outputs],
+            opset_version=_OPSET,
+            dynamic_shapes=(shapes,),
+            optimize=False,
+            verbose=False,
+        )
+        assert program is not None
+        # A third of the nodes do nothing. While they are removed the parameters pose as inputs, so that none
+        # is folded into a new constant.
+        graph, parameters = program.model.graph, module.state_dict()
+        graph.inputs.extend(value for name, value in graph.initializers.items() if name in parameters)
+        onnxscript.optimizer.optimize(program.model)
+        while len(graph.inputs) > len(module.keys):
+            graph.inputs.pop()
+    return program.model_proto
+
+
+def with_torchscript(
+    module: TensorModule, example: Mapping[str, Array], outputs: Sequence[str]
+) -> onnx.ModelProto:
+    """It records one run, so it is right only for a network whose Python code reads no tensor's values."""
+    inputs, file = [INPUT_PREFIX + key for key in module.keys], io.BytesIO()
+    with _quietly(), torch.no_grad():
+        torch.onnx.export(
+            module,
+            _three_rows(module, example),
+            file,  # type: ignore[arg-type]
+            input_names=inputs,
+            output_names=[OUTPUT_PREFIX + name for name in outputs],
+            opset_version=_OPSET,
+            dynamic_axes={name: [0, *axes] for name, axes in zip(inputs, _free_axes(module), strict=True)},
+            do_constant_folding=False,
+            dynamo=False,
+        )
+    model = onnx.load_from_string(file.getvalue())
+    # It drops an input that nothing reads, such as λ when no term is ranged.
+    declared = {value.name: value for value in model.graph.input}
+    values = [
+        declared.get(name) or _unread(name, example[key])
+        for name, key in zip(inputs, module.keys, strict=True)
+    ]
+    del model.graph.input[:]
+    model.graph.input.extend(values)
+    return model
+
+
+def _unread(name: str, like: Array) -> onnx.ValueInfoProto:
+    element = onnx.helper.np_dtype_to_tensor_dtype(like.dtype)
+    return onnx.helper.make_tensor_value_info(name, element, [None] * like.ndim)
+
+
+def _three_rows(module: TensorModule, example: Mapping[str, Array]) -> tuple[Tensor, ...]:
+    """Torch would take fewer rows for a fixed size, and more only cost time."""
+    return tuple(torch.tensor(example[key].take(range(3), axis=0, mode="wrap")) for key in module.keys)
+
+
+def _free_axes(module: TensorModule) -> list[list[int]]:
+    """For each of the module's tensors, the axes besides the rows that take any size."""
+    free = {port.name: port_type(port).free_axes for port in module.inputs}
+    return [free.get(key, []) for key in module.keys]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide an exporter's warnings, and the pages of its own graphs that it prints when it fails."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(disabled)
