@@ -116,7 +116,7 @@ def train(table, task, held_out=None, host=None, **settings):
 @cache
 def demand_bundle(seed=0):
     """`demand` from SHOP_INPUTS, with `under` from 0.1 to 10 and `over` at 1."""
-    return train(shop(), DEMAND, steps=200, seed=seed)
+    return train(shop(), DEMAND, steps=200, seed=seed, weights={"under": {"low": 0.1, "high": 10}})
 
 
 @cache

@@ -65,7 +65,7 @@ def export(module: TensorModule, examples: Sequence[Arrays], parameters: Arrays)
     try:
         answers = [module.named_arrays(example) for example in examples]
         with _Watcher() as watcher:
-            module.named_arrays(examples[-1])
+            module(*(torch.tensor(examples[0][key]) for key in module.keys))
     except Exception as error:  # the network's own code may raise anything
         raise NotExportable(_cause(error)) from error
     tracers = [with_torch_export] if watcher.reads_values else [with_torch_export, with_torchscript]

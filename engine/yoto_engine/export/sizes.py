@@ -66,8 +66,8 @@ def try_network(module: TensorModule, batch: Batch) -> Batch | None:
 def ignores_padding(module: TensorModule, batch: Batch) -> bool:
     """Whether padding the sequences leaves every answer as it is.
 
-    The shortest that the network takes are tried too. Real rows may be padded already, and a maximum or a recurrent state
-    can hide a little more padding.
+    The shortest that the network takes are tried too. Real rows may be padded already, and a maximum or a
+    recurrent state can hide a little more padding.
     """
     kinds = [port_type(port) for port in module.inputs if port.any_size]
     if not kinds or any(kind.free_axes != [1] for kind in kinds):
