@@ -68,10 +68,11 @@ def export(module: TensorModule, examples: Sequence[Arrays], parameters: Arrays)
             module(*(torch.tensor(examples[0][key]) for key in module.keys))
     except Exception as error:  # the network's own code may raise anything
         raise NotExportable(_cause(error)) from error
-    tracers = [with_torch_export] if watcher.reads_values else [with_torch_export, with_torchscript]
     is_table = all(is_column(port) or port.buckets for port in module.inputs)
-    if is_table or any(isinstance(layer, nn.RNNBase) for layer in module.modules()):
-        tracers.reverse()
+    is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
+    tracers = [with_torch_export]
+    if (is_table or is_recurrent) and not watcher.reads_values:
+        tracers.insert(0, with_torchscript)
     errors = {}
     for tracer in tracers:
         try:

@@ -11,7 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 
 import onnx
+import onnxscript.optimizer
 import torch
+from onnxscript import ir
 from torch import Tensor
 
 from yoto_engine.export.operation_module import TensorModule
@@ -25,8 +27,6 @@ _OPSET = 20
 def with_torch_export(
     module: TensorModule, example: Mapping[str, Array], outputs: Sequence[str]
 ) -> onnx.ModelProto:
-    import onnxscript.optimizer  # takes a second, which the other tracer is spared
-
     rows = torch.export.Dim("rows")
     shapes = tuple({0: rows} | dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in _free_axes(module))
     with _quietly(), torch.no_grad():
@@ -41,14 +41,7 @@ def with_torch_export(
             verbose=False,
         )
         assert program is not None
-        # A third of the nodes do nothing. While they are removed the parameters pose as inputs, so that none
-        # is folded into a new constant.
-        graph, parameters = program.model.graph, module.state_dict()
-        graph.inputs.extend(value for name, value in graph.initializers.items() if name in parameters)
-        onnxscript.optimizer.optimize(program.model)
-        while len(graph.inputs) > len(module.keys):
-            graph.inputs.pop()
-    return program.model_proto
+        return _simplified(program.model, module)
 
 
 def with_torchscript(
@@ -64,7 +57,10 @@ def with_torchscript(
             input_names=inputs,
             output_names=[OUTPUT_PREFIX + name for name in outputs],
             opset_version=_OPSET,
-            dynamic_axes={name: [0, *axes] for name, axes in zip(inputs, _free_axes(module), strict=True)},
+            dynamic_axes={
+                name: {0: "rows"} | {axis: f"{name}/{axis}" for axis in axes}
+                for name, axes in zip(inputs, _free_axes(module), strict=True)
+            },
             do_constant_folding=False,
             dynamo=False,
         )
@@ -77,7 +73,18 @@ def with_torchscript(
     ]
     del model.graph.input[:]
     model.graph.input.extend(values)
-    return model
+    with _quietly():
+        return _simplified(ir.from_proto(model), module)
+
+
+def _simplified(model: ir.Model, module: TensorModule) -> onnx.ModelProto:
+    """Remove the nodes that do nothing. The parameters pose as inputs meanwhile, so that none is folded."""
+    graph, parameters = model.graph, module.state_dict()
+    graph.inputs.extend(value for name, value in graph.initializers.items() if name in parameters)
+    onnxscript.optimizer.optimize(model)
+    while len(graph.inputs) > len(module.keys):
+        graph.inputs.pop()
+    return ir.to_proto(model)
 
 
 def _unread(name: str, like: Array) -> onnx.ValueInfoProto:
