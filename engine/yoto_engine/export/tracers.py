@@ -7,14 +7,16 @@ times as fast, and only it keeps the length of a recurrent layer's sequence free
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
+from typing import Any
 
 import onnx
 import onnxscript.optimizer
 import torch
 from onnxscript import ir
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from yoto_engine.export.operation_module import TensorModule
 from yoto_engine.formats.onnx_sessions import INPUT_PREFIX, OUTPUT_PREFIX
@@ -49,7 +51,7 @@ def with_torchscript(
 ) -> onnx.ModelProto:
     """It records one run, so it is right only for a network whose Python code reads no tensor's values."""
     inputs, file = [INPUT_PREFIX + key for key in module.keys], io.BytesIO()
-    with _quietly(), torch.no_grad():
+    with _quietly(), torch.no_grad(), _FewerNodes():
         torch.onnx.export(
             module,
             _three_rows(module, example),
@@ -75,6 +77,23 @@ def with_torchscript(
     model.graph.input.extend(values)
     with _quietly():
         return _simplified(ir.from_proto(model), module)
+
+
+class _FewerNodes(TorchFunctionMode):
+    """Rewrites two operations of FiLM for which TorchScript would add nodes to every pass."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.addcmul and not kwargs:
+            return args[0] + args[1] * args[2]
+        if function is Tensor.chunk and len(args) == 2 and kwargs.get("dim"):
+            tensor, parts = args
+            size = int(tensor.shape[kwargs["dim"]])
+            if size % parts == 0:
+                return tensor.split([size // parts] * parts, **kwargs)
+        return function(*args, **kwargs)
 
 
 def _simplified(model: ir.Model, module: TensorModule) -> onnx.ModelProto:
