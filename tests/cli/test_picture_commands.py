@@ -33,7 +33,7 @@ def test_a_style_job_is_submitted_with_its_painting_and_served(run, tmp_path):
     with pytest.raises(Conflict, match=job.id):
         up.client.delete_dataset("The-Wave")
     assert up.client.wait(job.id).batch_size == 4
-    up.client.delete_dataset("The-Wave")
+    up.client.delete_dataset("The-Wave", force=True)
 
     with InferenceClient(up.grpc) as client:
         reply = client.predict("painter", {"image": [encode_png(photo(33, 21))]}, weights={"wave.1": 10})

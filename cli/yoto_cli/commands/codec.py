@@ -11,7 +11,7 @@ from yoto_cli.output.terminal import pairs, say
 from yoto_cli.parsing.flags import read_goal, read_weights
 from yoto_cli.parsing.options import Goal, Home, ModelRef, Preset, Url, Weights
 from yoto_cli.stack.connection import connect
-from yoto_spec.api.inference import DECOMPRESS, PredictReply
+from yoto_spec.api.inference import PredictReply
 from yoto_spec.compressed import SUFFIX
 from yoto_spec.errors import InvalidInput
 
@@ -58,7 +58,7 @@ def decompress(
     """Turn a compressed file into a PNG, with whichever version of the model made it."""
     path = output or unused(source.with_suffix(".png"))
     with connect(url, home) as client, replacing(path, ".png") as draft:
-        reply = client.predict(ref, {"data": [source.read_bytes()]}, operation=DECOMPRESS)
+        reply = client.predict(ref, {"data": [source.read_bytes()]}, operation="decompress")
         report = _write(reply, "image", draft, path)
     say(report)
 

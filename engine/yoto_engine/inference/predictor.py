@@ -87,7 +87,7 @@ class Predictor:
             values = rows * network.fixed_values + self._free_values(operation, arrays)
             self._limits.check("max_values", values, "the number of values in and out")
         resolved = self.manifest.space.resolve(weights, rows, defaults)
-        arrays[WEIGHTS] = weight_matrix(resolved, rows)
+        arrays[WEIGHTS] = _weight_matrix(resolved, rows)
         return Call(
             operation,
             rows,
@@ -102,7 +102,7 @@ class Predictor:
     def at(self, call: Call, weights: Given, defaults: Mapping[str, float] | None = None) -> Call:
         """The same inputs at another λ."""
         resolved = self.manifest.space.resolve(weights, call.rows, defaults)
-        arrays = call.arrays | {WEIGHTS: weight_matrix(resolved, call.rows)}
+        arrays = call.arrays | {WEIGHTS: _weight_matrix(resolved, call.rows)}
         return replace(call, weights=resolved, arrays=arrays)
 
     def check_sweep(self, call: Call, points: int) -> None:
@@ -172,7 +172,7 @@ class Predictor:
             ) from None
 
 
-def weight_matrix(weights: Resolved, rows: int) -> Array:
+def _weight_matrix(weights: Resolved, rows: int) -> Array:
     """λ as a network takes it, with a column for each term."""
     matrix = np.empty((rows, len(weights)), np.float32)
     for index, weight in enumerate(weights.values()):

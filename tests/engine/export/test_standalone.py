@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.bundles import (
     CHURN,
@@ -98,3 +100,45 @@ def test_columns_keep_names_that_the_graph_would_use():
     )
     found = run(export_onnx(bundle, None, None), feed | {"weights.under_": np.full(60, 3, np.float32)})
     assert found["demand"] == pytest.approx(Predictor(bundle).predict(feed, {"under": 3})["demand"], abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def churn_session():
+    return onnxruntime.InferenceSession(export_onnx(churn_bundle(), None, None))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"weights.parity": np.float32([0.1, 5, 0.1])},
+            "weights.parity is outside the trained range 0.01 to 1",
+        ),
+        ({"weights.parity": np.float32([0.1, np.nan, 0.1])}, "outside the trained range"),
+        ({"price": np.array([1, np.inf, 1])}, "price is infinite"),
+        (
+            {"region": np.array(["north", " north ", "east"], object)},
+            "region has a label in an unusual spelling",
+        ),
+    ],
+)
+def test_what_the_server_would_refuse_or_read_otherwise_gives_no_number(churn_session, change, message):
+    with pytest.raises(Exception, match=message):
+        churn_session.run(None, FEED | {"weights.parity": np.float32([0.1] * 3)} | change)
+
+
+@given(
+    st.sampled_from(["north", "SOUTH", "eAsT", "ｎorth", "moon", "Mars ", "n/a", "NuLL", "", "north east"]),
+    *[st.text(" \t\n.\u00a0\u3000", max_size=2)] * 2,
+)
+def test_any_spelling_of_a_label_gets_the_servers_answer_or_none(churn_session, word, before, after):
+    inputs = {"price": [2.0], "stock": [9.0], "region": [before + word + after]}
+    feed = {name: np.array(values, FEED[name].dtype) for name, values in inputs.items()}
+    try:
+        (found,) = churn_session.run(["churn_probability"], feed | {"weights.parity": np.float32([0.1])})
+    except Exception:
+        assert word not in ("moon", "Mars ", "north east")
+        assert before or after or word not in ("north", "SOUTH", "n/a", "")
+        return
+    served = Predictor(churn_bundle()).predict(inputs, {"parity": 0.1})
+    np.testing.assert_allclose(found, served["churn_probability"], atol=1e-5)

@@ -4,7 +4,7 @@ To add one, write its class in a file here, add its name and any settings to `Po
 `yoto_spec.model.manifest`, and list it in `_TYPES`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from yoto_engine.formats.ports.base import Array, Inputs, Output, PortType, Values, with_row_context
@@ -28,7 +28,6 @@ __all__ = [
     "PortType",
     "Values",
     "Vocabulary",
-    "decoder",
     "input_keys",
     "is_column",
     "port_type",
@@ -61,7 +60,3 @@ def input_keys(ports: Sequence[Port]) -> list[str]:
     """The keys of the arrays that a network with these input ports takes, apart from λ."""
     others = [port.name for port in ports if not is_column(port)]
     return others if len(others) == len(ports) else [COLUMNS, *others]
-
-
-def decoder(port: Port) -> Callable[[Array], Array]:
-    return port_type(port).decode
