@@ -11,7 +11,7 @@ from yoto_engine import condition, measure
 from yoto_engine.export.text import Text
 
 RANGES = {"size": (0.1, 10)}
-WORDS = "the parcel came late early and nobody answered thank you that was quick".split()
+VOCABULARY = "[PAD] [UNK] [CLS] the parcel came late early and nobody answered thank you that was quick"
 TEXTS = [
     "Thank you",
     "the parcel came late and nobody answered",
@@ -36,7 +36,7 @@ def measured(module, call, batches, **options):
 
 
 def word_tokenizer():
-    vocabulary = {word: at for at, word in enumerate(["[PAD]", "[UNK]", "[CLS]", *WORDS])}
+    vocabulary = {word: at for at, word in enumerate(VOCABULARY.split())}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, "[UNK]"))
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
     tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=[("[CLS]", 2)])

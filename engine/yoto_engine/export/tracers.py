@@ -51,7 +51,7 @@ def with_torchscript(
 ) -> onnx.ModelProto:
     """It records one run, so it is right only for a network whose Python code reads no tensor's values."""
     inputs, file = [INPUT_PREFIX + key for key in module.keys], io.BytesIO()
-    with _quietly(), torch.no_grad(), _FewerNodes():
+    with _quietly(), torch.no_grad(), _PlainOperations():
         torch.onnx.export(
             module,
             _three_rows(module, example),
@@ -79,8 +79,8 @@ def with_torchscript(
         return _simplified(ir.from_proto(model), module)
 
 
-class _FewerNodes(TorchFunctionMode):
-    """Rewrites two operations of FiLM for which TorchScript would add nodes to every pass."""
+class _PlainOperations(TorchFunctionMode):
+    """Rewrites the operations of our layers that TorchScript lacks, or would spend extra nodes on."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
@@ -88,6 +88,10 @@ class _FewerNodes(TorchFunctionMode):
         kwargs = kwargs or {}
         if function is torch.addcmul and not kwargs:
             return args[0] + args[1] * args[2]
+        if function is torch.baddbmm and not kwargs:
+            return args[0] + args[1] @ args[2]
+        if function == Tensor.mT.__get__:  # type: ignore[attr-defined]
+            return args[0].transpose(-2, -1)
         if function is Tensor.chunk and len(args) == 2 and kwargs.get("dim"):
             tensor, parts = args
             size = int(tensor.shape[kwargs["dim"]])
