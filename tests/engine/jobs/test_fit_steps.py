@@ -95,8 +95,8 @@ def test_with_one_weight_for_each_batch_a_batch_norm_predicts_as_it_trained():
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
-@pytest.mark.parametrize("form", ["step", "losses"])
-def test_a_contrastive_loss_is_measured_at_the_size_of_its_batches(form, reduction):
+@pytest.mark.parametrize(("form", "weights"), [("step", RIDGE), ("losses", RIDGE), ("losses", {})])
+def test_a_contrastive_loss_is_measured_at_the_size_of_its_batches(form, weights, reduction):
     """With equal embeddings for all examples, InfoNCE is the log of the batch's size."""
 
     def info_nce(output, _):
@@ -108,8 +108,8 @@ def test_a_contrastive_loss_is_measured_at_the_size_of_its_batches(form, reducti
     def step(network, batch):
         return {term: loss(network(batch[0]), None) for term, loss in losses.items()}
 
-    data = TensorDataset(torch.ones(400, 2))
-    settings = {"weights": RIDGE, "steps": 1, "batch_size": 16}
+    data = TensorDataset(torch.ones(320, 2))
+    settings = {"weights": weights, "steps": 1, "batch_size": 16}
     model = fit(nn.Linear(2, 4), step if form == "step" else losses, data, **settings)
     assert model.front.points[0].losses["contrast"] == pytest.approx(math.log(16), rel=1e-5)
 
@@ -329,6 +329,24 @@ def test_a_tokenizers_output_of_any_length_is_passed_by_keyword(form):
     inputs, _ = collate([3, 5] * 50)
     assert_close(model.predict(inputs, {"size": 2}), model.network(**inputs, weights={"size": 2}))
     assert model.front.rows == 9
+
+
+def test_epochs_count_the_loaders_own_batches():
+    reports, held_out = [], {"validation": loader(slice(64)), "test": loader(slice(64))}
+    quick(train=loader(slice(100)), steps=None, epochs=3, accumulate=2, report=reports.append, **held_out)
+    assert reports[0].steps == 3 * 4 // 2
+
+
+def test_terms_can_take_turns():
+    model = fit(nn.Linear(2, 1), ridge, loader(), sampling="one_hot", steps=150, validate_every=150, lr=0.05)
+    assert (model.predict(X, {"error": 1}) - Y).abs().mean() < 0.1
+    assert model.predict(X, {"size": 1}).abs().mean() < 0.1
+    assert measure(model.network, ridge, loader()).space == model.space
+
+
+def test_a_default_rate_that_diverges_is_lowered(monkeypatch):
+    monkeypatch.setattr("yoto_engine.jobs.fit.session.default_rates", lambda _: (30.0, {}))
+    assert "starts again at the rate 10" in quick().notes[0]
 
 
 def test_workers_read_a_class_that_only_this_process_has():

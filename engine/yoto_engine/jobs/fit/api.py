@@ -73,9 +73,12 @@ def fit(
         }
         exact_batches = bool(task.traits.batch_level)
         parts = split(whole, held_out, job.seed, exact_batches)
-        validating = parts["validation"].store(exact_batches)
+        # Plain losses of single examples need no gradients, so a few batches fit where one did with them.
+        is_plain = isinstance(step, LossesStep) and task.space.ranges and not isinstance(train, DataLoader)
+        at_once = 4 if is_plain else 1
+        validating = parts["validation"].store(exact_batches, at_once)
     with same_noise(device):  # as in `measure`, should the test loader shuffle
-        testing = parts["test"].store(exact_batches)
+        testing = parts["test"].store(exact_batches, at_once)
     _check_held_out(task, testing, listener, whole.batch_size)
     task.check_finite(validating)
     baseline = Baseline(
@@ -164,8 +167,9 @@ def _make_task(module: nn.Module, step: Step, source: Source, job: Training, lis
         space = WeightSpace(terms={name: Term(weight=weight) for name, weight in given.items()})
         network = Conditioned(module, space, batch_axis)
     terms = find_terms(network, step, batch, space.terms)
-    for name in space.terms.keys() - terms:
-        raise InvalidInput(f"weights.{name}: the losses have no such term; {suggest(name, terms)}")
+    for name in space.terms:
+        if name not in terms:
+            raise InvalidInput(f"weights.{name}: the losses have no such term; {suggest(name, terms)}")
     if job.sampling == "one_hot":
         space = WeightSpace.of(dict.fromkeys(terms, Term()), job.weights, "one_hot")
     else:

@@ -45,9 +45,12 @@ class Source(ABC):
 
     name: str
     batch_size: int
-    #: The examples and the batches of one epoch, if they are known.
+    #: How many examples there are, if that is known.
     rows: int | None
-    batches: int | None
+
+    @abstractmethod
+    def batches_per_epoch(self) -> int | None:
+        """Count the batches of one pass, if that can be known."""
 
     @abstractmethod
     def first(self) -> Loaded:
@@ -62,10 +65,11 @@ class Source(ABC):
         """Give the examples for training. They are read afresh, so that augmentation varies."""
 
     @abstractmethod
-    def store(self, exact_batches: bool) -> Batched:
+    def store(self, exact_batches: bool, at_once: int = 1) -> Batched:
         """Read the examples once, so that every λ is measured on the same ones.
 
         With `exact_batches`, the batches that we make are like those of training: mixed, and of full size.
+        Otherwise they are `at_once` times as large.
         """
 
 
@@ -156,18 +160,18 @@ class _Indexed(Source):
             raise InvalidInput(f"{self.name}: it is empty; give it some examples")
         self.rows = len(self.indices)
         self.batch_size = min(self.reader.batch_size, self.rows)
-        self.batches = self.rows // self.batch_size
+
+    def batches_per_epoch(self) -> int:
+        return len(self.indices) // self.batch_size if self.loader is None else len(self._epoch(0))
 
     def first(self) -> Loaded:
-        rows = (
-            next(self._epoch(0)) if self.loader is not None else self._shuffled(0)[: self.batch_size].tolist()
-        )
+        rows = self._epoch(0)[0] if self.loader is not None else self._shuffled(0)[: self.batch_size].tolist()
         return next(replace(self.reader, options={}).read(self.dataset, [rows]))
 
     def split(self, sizes: Mapping[str, Callable[[int], int]], seed: int) -> dict[str, Source]:
         parts: dict[str, Source] = {}
         left = self._shuffled(seed)
-        composed = list(self._epoch(0)) if self._composes_batches else []
+        composed = self._epoch(0) if self._composes_batches else []
         untaken = (composed[index] for index in np.random.default_rng(seed).permutation(len(composed)))
         for name, size_of in sizes.items():
             size = size_of(len(self.indices))
@@ -191,7 +195,7 @@ class _Indexed(Source):
             lambda: self.reader.read(self.dataset, (self.indices[rows.numpy()].tolist() for rows in shuffler))
         )
 
-    def store(self, exact_batches: bool) -> Batched:
+    def store(self, exact_batches: bool, at_once: int = 1) -> Batched:
         batches: Iterable[list[int]]
         if self.fixed_batches:
             batches = self.fixed_batches
@@ -200,9 +204,9 @@ class _Indexed(Source):
         elif exact_batches:
             batches = torch_data.BatchSampler(self._shuffled(0).tolist(), self.batch_size, drop_last=True)
         else:
-            # Without gradients, a few batches at once fit where one did with them.
-            size = self.batch_size * (4 if self.reader.collate is torch_data.default_collate else 1)
-            batches = torch_data.BatchSampler(self.indices.tolist(), size, drop_last=False)
+            batches = torch_data.BatchSampler(
+                self.indices.tolist(), at_once * self.batch_size, drop_last=False
+            )
         return _on_disk(self.reader.read(self.dataset, batches), self.name)
 
     @property
@@ -213,8 +217,8 @@ class _Indexed(Source):
     def _shuffled(self, seed: int) -> np.ndarray[Any, Any]:
         return np.random.default_rng(seed).permutation(self.indices)
 
-    def _epoch(self, epoch: int) -> Iterator[list[int]]:
-        """Yield the loader's batches of one epoch, without the items that are held out."""
+    def _epoch(self, epoch: int) -> list[list[int]]:
+        """List the loader's batches of one epoch, without the items that are held out."""
         assert self.loader is not None
         composer: Any = self.loader.batch_sampler
         sampler = composer if self._composes_batches else composer.sampler
@@ -230,10 +234,10 @@ class _Indexed(Source):
             drop_last = composer.drop_last and len(ours) >= self.batch_size
             batches = torch_data.BatchSampler(ours, self.batch_size, drop_last)
         # Holding items out can leave a batch of one, on which a batch norm fails.
-        batches = [batch for batch in batches if len(batch) >= min(self.batch_size, 2)]
-        if not batches:
+        kept = [batch for batch in batches if len(batch) >= min(self.batch_size, 2)]
+        if not kept:
             raise InvalidInput(f"{self.name}: its sampler leaves no batch to train on; give it more examples")
-        return iter(batches)
+        return kept
 
 
 class _Iterated(Source):
@@ -249,11 +253,14 @@ class _Iterated(Source):
             self._iterable = chain(head, iterator)
         self._first = self._loaded(head[0])
         self.batch_size = len(self._first.rows)
+        batches = self.batches_per_epoch()
+        self.rows = None if batches is None else batches * self.batch_size
+
+    def batches_per_epoch(self) -> int | None:
         try:
-            self.batches = len(iterable)  # type: ignore[arg-type]
-        except TypeError:
-            self.batches = None
-        self.rows = self.batches and self.batches * self.batch_size
+            return len(self._iterable)  # type: ignore[arg-type]
+        except TypeError:  # a loader has `__len__` even if its dataset does not
+            return None
 
     def first(self) -> Loaded:
         return self._first
@@ -278,7 +285,7 @@ class _Iterated(Source):
     def stream(self, seed: int) -> Stream:
         return Stream(self._epochs)
 
-    def store(self, exact_batches: bool) -> Batched:
+    def store(self, exact_batches: bool, at_once: int = 1) -> Batched:
         return _on_disk(self._one_pass(), self.name)
 
     def _one_pass(self) -> Iterator[Loaded]:

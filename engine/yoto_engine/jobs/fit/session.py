@@ -141,7 +141,9 @@ def train_task(
     parameters: list[Tensor] = [each for each in task.parameters() if each.requires_grad]
     if not parameters:
         raise InvalidInput("the module has no parameter to train; give it one that requires a gradient")
-    if job.epochs and train.batches is None:
+    with same_noise(task.device):  # counting may run a random sampler
+        batches = train.batches_per_epoch()
+    if job.epochs and batches is None:
         raise InvalidInput("epochs: train has no length; give steps")
     task.replayable, task.autocast = own.replayable, own.bfloat16
     lr, lr_scales = default_rates(task)
@@ -149,7 +151,7 @@ def train_task(
     defaults = replace(task.defaults(rows), batch_size=train.batch_size, lr=lr, lr_scales=lr_scales)
     factory = settings.make_optimizer and OptimizerFactory.of(settings.make_optimizer, parameters, own.lr)
     plan = TrainingPlan.of(
-        job, defaults, rows, batches_per_epoch=train.batches, accumulate=own.accumulate, factory=factory
+        job, defaults, rows, batches_per_epoch=batches, accumulate=own.accumulate, factory=factory
     )
     plan = replace(
         plan,
