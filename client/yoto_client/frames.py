@@ -42,7 +42,7 @@ class Frame:
 
     @property
     def library(self) -> str:
-        return self._frame.implementation.value
+        return str(self._frame.implementation.value)
 
     def arrays(self, names: Iterable[str] | None = None, rows: slice | None = None) -> dict[str, Any]:
         """Some rows of some columns, by default all, as numpy arrays."""

@@ -81,7 +81,7 @@ def output_columns(outputs: Mapping[str, Any], classes: Mapping[str, Sequence[st
     """Outputs as flat columns. A row of numbers, such as probabilities, gets a column for each."""
     import numpy as np
 
-    columns = {}
+    columns: dict[str, Any] = {}
     for name, values in outputs.items():
         if np.ndim(values[0]) == 1 and (isinstance(values, np.ndarray) or len(set(map(len, values))) == 1):
             matrix = np.asarray(values)

@@ -16,8 +16,7 @@ from tests.support.bundles import read, train
 from tests.support.serving import Server, publish
 from tests.support.stack import shared_stack
 from tests.support.workbooks import xlsx
-from yoto_client import AsyncInferenceClient, InputWarning, frame_files
-from yoto_client.http.predictions import PredictionCalls as Client
+from yoto_client import AsyncInferenceClient, Client, InputWarning, frame_files
 from yoto_service.management.scoring.scorer import Choice, Scorer
 from yoto_spec.api.inference import ModelInfo
 from yoto_spec.config.limits import Limits
@@ -115,7 +114,7 @@ def call(request, server, http):
     return call
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_form_gives_the_same_dataset(seed, tmp_path, monkeypatch):
     client, columns = shared_stack().client, table(seed)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.bundles import DEMAND, shop_columns, write_csv
-from tests.support.stack import Up, shared_stack, yoto
+from tests.support.bundles import DEMAND, demand_bundle, shop_columns, write_csv
+from tests.support.stack import Up, publish, shared_stack, yoto
 from tests.support.waiting import wait_for
 from yoto_spec.errors import Conflict, InvalidInput, Unavailable
 
@@ -169,6 +169,22 @@ def test_the_training_rows_are_known_under_another_id(tmp_path):
         client.delete_dataset(trained.id)
     client.delete_dataset(trained.id, force=True)
     assert client.evaluate("twice", copy.id).front.rows == new_rows
+
+
+def test_a_file_is_scored_as_the_command_scores_it(http, tmp_path):
+    up = shared_stack()
+    publish(up.home, "scored", demand_bundle())
+    (path := tmp_path / "new.csv").write_text("note|price|stock|region\nx;=1+1;|1,5|3|north\nb|-|7|moon\n")
+    wait_for(lambda: http.get("/v1/models/scored").is_success)
+
+    def score(**fields):
+        return http.post("/v1/models/scored/score", files={"file": path.read_bytes()}, data=fields)
+
+    reply = score(weights='{"under": 5}', decimal=",")
+    assert reply.text == yoto("predict", "scored", path, "-w", "under=5", "--url", up.url).stdout
+    assert reply.text.splitlines()[1].startswith(""""x;'=1+1;",1.5,3,north,""")
+    assert "blank values: price=1" in json.loads(reply.headers["Yoto-Notes"])
+    assert "outside the trained range" in score(weights='{"under": 1e9}').json()["detail"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reopen a file without a name")

@@ -15,8 +15,7 @@ from urllib.parse import quote
 from httpx_sse import EventSource
 
 from yoto_client.frames import is_frame
-from yoto_client.http.predictions import PredictionCalls
-from yoto_client.http.session import PATIENT, route
+from yoto_client.http.session import PATIENT, Session, route
 from yoto_spec.api.management import Parameters, Sample
 from yoto_spec.datasets import Dataset, ReadOptions
 from yoto_spec.errors import InvalidInput, TrainingFailed, Unavailable
@@ -28,7 +27,7 @@ from yoto_spec.schema import Page
 _RECONNECT_SECONDS = 0.5
 
 
-class JobCalls(PredictionCalls):
+class JobCalls(Session):
     def upload(self, path: Any, name: str | None = None, options: ReadOptions | None = None) -> Dataset:
         """Add a table, a picture, or an archive or a folder of pictures, by its path; or a data frame."""
         if is_frame(path) and not name:

@@ -50,7 +50,7 @@ def fields_of(form: FormData, *in_json: str) -> dict[str, Any]:
         if len(form.getlist(key)) > 1:
             raise InvalidInput(f"the field {quote(key)} is given twice; keep one")
     in_json += tuple(_JSON_FIELDS)
-    return {key: load_json(value, key) if key in in_json else value for key, value in given.items()}
+    return {key: load_json(value.encode(), key) if key in in_json else value for key, value in given.items()}
 
 
 def on_disk(file: UploadFile) -> AbstractContextManager[Path]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 from yoto_engine.formats import cells
 from yoto_engine.ingest.typing import odd_cells
@@ -84,8 +84,10 @@ def continues_header(names: Cells, row: Cells, body: list[Cells], missing: set[s
 def merge_names(upper: Cells, lower: Cells) -> Cells:
     """One name for each column from two rows of a header. A name that is not unique gets both parts."""
     lower = ["" if cells.is_mark(cell) else cell for cell in lower]
-    spanning = accumulate(upper, lambda before, name: name or before)
-    groups = [group if part else name for name, group, part in zip(upper, spanning, lower, strict=True)]
+    groups, spanning = [], ""
+    for name, part in zip(upper, lower, strict=True):
+        spanning = name or spanning
+        groups.append(spanning if part else name)
     preferred = groups if _describes(upper, lower) else lower
     counts = Counter(preferred)
     return [
