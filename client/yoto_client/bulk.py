@@ -117,13 +117,13 @@ def _score_chunks(
     frame: Frame, request: Request, points: int, score: _ScoreChunk, progress: Progress | None
 ) -> Steps[list[Prediction]]:
     """A prediction of the whole frame for each of `points` λ."""
-    model, names, size = request.model, frame.names, _SHORT_FRAME
+    model, names, size = request.model, None, _SHORT_FRAME
     if frame.rows > _SHORT_FRAME:
         info = yield pb.GetModelRequest(model=model)
         model = f"{info.model}@{info.version}"
         if operation := info.operations.get(request.operation or info.default_operation):
             wanted = {label_key(port.name) for port in operation.inputs}
-            names = [name for name in names if label_key(name) in wanted]
+            names = [name for name in frame.names if label_key(name) in wanted]
             size = chunk_rows(operation, points)
     if progress is None and frame.rows > size and _has_audience():
         progress = _print_progress

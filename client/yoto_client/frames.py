@@ -8,6 +8,8 @@ from yoto_spec.errors import InvalidInput, quote
 
 #: Past this, a float no longer holds every whole number.
 _LARGEST_EXACT = 2**53
+#: For so few rows, asking pandas directly takes half the time.
+_FEW_ROWS = 16
 
 
 def is_frame(value: object) -> bool:
@@ -45,7 +47,9 @@ class Frame:
         return str(self._frame.implementation.value)
 
     def arrays(self, names: Iterable[str] | None = None, rows: slice | None = None) -> dict[str, Any]:
-        """Some rows of some columns, by default all, as numpy arrays."""
+        """Some rows of some columns, by default all, as numpy arrays or lists."""
+        if names is None and rows is None and self.rows <= _FEW_ROWS and self.index is not None:
+            return {name: series.tolist() for name, series in self.native.items()}
         frame = self._frame if rows is None else self._frame[rows]
         return {name: _array(frame.get_column(name)) for name in (self.names if names is None else names)}
 

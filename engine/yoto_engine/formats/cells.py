@@ -6,9 +6,12 @@ The patterns keep to what Python and RE2 both accept, so that `vectors` can run 
 import math
 import numbers
 import re
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from yoto_spec.datasets import DateOrder, Decimal
 from yoto_spec.errors import quote
@@ -85,6 +88,7 @@ _DATE = re.compile(DATE, re.ASCII).match
 _PLAIN_DATE = re.compile(
     r"[12]\d{3}-(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])(?:[T ](?:[01]\d|2[0-3])(?::[0-5]\d){2})?", re.ASCII
 ).fullmatch
+_ISO_DATE_OR_EMPTY = re.compile(r"(?:[12]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d)?)?", re.ASCII).fullmatch
 
 
 def is_blank(text: str) -> bool:
@@ -189,6 +193,19 @@ def read_date(value: object, date_order: DateOrder | None = None) -> float:
         spelling = "-".join({"y": "year", "m": "month", "d": "day"}[part] for part in order)
         raise ValueError(f"{quote(text)} is no {spelling} date; write it like 2024-01-31") from None
     return float(microseconds) / MICROSECONDS_PER_DAY
+
+
+def read_iso_dates(values: Sequence[Any]) -> NDArray[np.float64] | None:
+    """What `read_date` gives for a whole column, if it holds only ISO dates and blanks; otherwise None."""
+    texts = ["" if value is None else value for value in values]
+    try:
+        if not all(map(_ISO_DATE_OR_EMPTY, texts)):
+            return None
+        moments = np.array(texts, "datetime64[s]")
+    except (TypeError, ValueError):
+        return None
+    days: NDArray[np.float64] = (moments - np.datetime64(0, "s")) / np.timedelta64(86_400, "s")
+    return days
 
 
 def _microseconds(year: str, month: str, day: str, *time: str | None) -> int:

@@ -118,6 +118,16 @@ def test_the_quick_way_to_read_a_date_gives_the_same_bits(moment):
     assert cells.read_date(text) == cells.read_date(f"{text}Z")
 
 
+@given(st.lists(st.none() | st.dates(date(1000, 1, 1), date(2999, 1, 1)).map(str), max_size=3), st.data())
+def test_a_column_of_iso_dates_is_read_like_each_of_them(texts, data):
+    texts.append(data.draw(st.from_regex(r"\A[12][0-9]{3}-[01][0-9]-[0-3][0-9]T[0-2][0-9]:[056]0:[056]0\Z")))
+    expected = [alone(cells.read_date, text, None) for text in texts]
+    if math.isnan(expected[-1]):
+        assert cells.read_iso_dates(texts) is None
+    else:
+        np.testing.assert_array_equal(cells.read_iso_dates(texts), expected)
+
+
 def alone(read, text, spelling):
     try:
         return read(text, spelling)
