@@ -25,6 +25,7 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial")
 class EditableGraph:
     """An ONNX graph as Python objects, with its initializers as arrays."""
 
+    #: In the order in which they run.
     nodes: list[NodeProto]
     constants: dict[str, Array]
     outputs: list[str]
@@ -59,6 +60,7 @@ def fold(graph: EditableGraph, inputs: set[str], weights: str, point: Array) -> 
 
 def _precompute(graph: EditableGraph, inputs: set[str], weights: str, point: Array) -> None:
     """Replace what does not depend on the data by its value for one row, wherever that can stand for all."""
+    # The values that depend on the data, and those that may have a row for each of its rows.
     from_data, per_row = set(inputs), {weights}
     known: list[NodeProto] = []
     one_row = {weights: point}
@@ -74,6 +76,7 @@ def _precompute(graph: EditableGraph, inputs: set[str], weights: str, point: Arr
                 per_row.update(node.output)
 
     computed = {name for node in known for name in node.output}
+    # A value for one row can stand for all only where it is broadcast.
     places = [
         (node, at)
         for node in graph.nodes
@@ -95,6 +98,7 @@ def _precompute(graph: EditableGraph, inputs: set[str], weights: str, point: Arr
 
 
 def _counts_rows(node: NodeProto, inputs: set[str]) -> bool:
+    """Whether a node reads only the number of rows of an input."""
     if node.op_type != "Shape" or node.input[0] not in inputs:
         return False
     return _attribute(node, "start", 0) == 0 and _attribute(node, "end", 0) == 1
@@ -162,8 +166,7 @@ class _Merger:
             node.input[:] = [inner, self._constant(constant * factor)]
             return True
         layer = self._layer(node)
-        factors = layer and self._per_channel(node, layer, factor)
-        if layer is None or factors is None:
+        if layer is None or (factors := self._per_channel(node, layer, factor)) is None:
             return False
         weight = np.moveaxis(self._constants[node.input[1]], layer.weight_axis, -1)
         node.input[1] = self._constant(np.moveaxis(weight * factors, -1, layer.weight_axis))
@@ -180,14 +183,14 @@ class _Merger:
             node.input[:] = [operands[0], self._constant(operands[1] + shift)]
             return True
         layer = self._layer(node)
-        shifts = layer and self._per_channel(node, layer, shift)
-        if layer is None or shifts is None or not layer.has_bias:
+        if layer is None or not layer.has_bias or (shifts := self._per_channel(node, layer, shift)) is None:
             return False
         bias = self._constants[node.input[2]] if len(node.input) > 2 and node.input[2] else 0
         node.input[2:3] = [self._constant(bias + shifts)]
         return True
 
     def _layer(self, node: NodeProto) -> _Layer | None:
+        """Describe a node whose parameters can absorb FiLM."""
         if len(node.input) < 2 or not all(name in self._constants for name in node.input[1:] if name):
             return None
         rank = self._constants[node.input[1]].ndim

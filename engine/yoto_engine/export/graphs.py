@@ -128,7 +128,7 @@ def _finish(model: onnx.ModelProto, answers: Sequence[Arrays], parameters: Array
 def _hollow(model: onnx.ModelProto, parameters: Mapping[str, Array]) -> list[str]:
     """Turn the graph's copies of the parameters into references to them, and list those that it uses."""
     names = {_PARAMETER_PREFIX + name: name for name in parameters}
-    read = set()
+    read: set[str] = set()
     for node in all_nodes(model.graph):
         read.update(node.input)
         node.input[:] = [names.get(name, name) for name in node.input]

@@ -78,8 +78,15 @@ def _bundle(
     batches = [_first_rows(example, _ROWS, module) for example in module.examples]
     # The exporter takes an axis of size 1 for a fixed one, so it is given the largest batch.
     batches.sort(key=lambda batch: -sum(array.size for array in batch.values()))
-    module.find_outputs(_first_rows(batches[0], 2, module), batches[0])
-    _check_rows_are_independent(module, batches[0])
+    try:
+        module.find_outputs(_first_rows(batches[0], 2, module), batches[0])
+        for batch in batches:
+            _check_rows_are_independent(module, batch)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise InvalidInput(
+            f"the network fails on one to three examples ({error}); make it take any number, and pass "
+            "whatever differs between examples as a tensor"
+        ) from error
 
     needed = _needed_axes(module, batches, inputs)
     accepted = accepted_axes(module, batches[0])
@@ -177,15 +184,15 @@ def _export(
     ]
     padded = ignores_padding(module, first) or _pad_text_as_in_training(module, batches)
     others = other_sizes(first, free) if any(free.values()) else []
-    answered = [(batch, outputs) for batch in (*batches, *others) if (outputs := try_network(module, batch))]
-    outputs = [each for _, each in answered]
+    taken = [*batches, *(batch for batch in others if try_network(module, batch))]
+    outputs = [module.named_arrays(batch) for batch in taken]
     ports = [
         _with_free_axes(tensor_port(name, outputs[0][name]), axes)
         for name, axes in varying_axes(outputs).items()
     ]
     one_row = {key: array[:1] for key, array in first.items()}
     try:
-        graph = graphs.export(module, [*(batch for batch, _ in answered), one_row], parameters)
+        graph = graphs.export(module, [*taken, one_row], parameters)
     except graphs.NotExportable as cause:
         raise InvalidInput(
             f"the network cannot be saved, because its export to ONNX failed: {cause}\n"

@@ -75,6 +75,8 @@ def ignores_padding(module: TensorModule, batch: Batch) -> bool:
     # Texts are padded each to its own length, but tensors, such as values and their mask, all to one.
     if len({batch[kind.name].shape[1] for kind in kinds if not kind.takes_text}) > 1:
         return False
+    # An output for each step is cut back to the first input's length, and another text may be longer.
+    can_cut = len(kinds) == 1 or not any(kind.takes_text for kind in kinds)
     longest = max(batch[kind.name].shape[1] for kind in kinds)
     tried = 0
     for length in (*(2**power for power in range(longest.bit_length())), longest):
@@ -90,7 +92,8 @@ def ignores_padding(module: TensorModule, batch: Batch) -> bool:
         found = try_network(
             module, short | {kind.name: _pad(short[kind.name], kind.padding) for kind in kinds}
         )
-        if found is None or not _agree_but_for_padding(found, expected, short[kinds[0].name].shape[1]):
+        kept = short[kinds[0].name].shape[1] if can_cut else None
+        if found is None or not _agree_but_for_padding(found, expected, kept):
             return False
         tried += 1
     return tried > 0
@@ -100,7 +103,7 @@ def _is_integer_vector(array: Array) -> bool:
     return array.ndim == 1 and array.dtype.kind == "i"
 
 
-def _agree_but_for_padding(found: Batch, expected: Batch, length: int) -> bool:
+def _agree_but_for_padding(found: Batch, expected: Batch, length: int | None) -> bool:
     return all(
         agree(output if output.shape == expected[name].shape else output[:, :length], expected[name])
         for name, output in found.items()

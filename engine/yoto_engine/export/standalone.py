@@ -174,8 +174,10 @@ class _Builder:
         for node in all_nodes(holder):
             node.input[:], node.output[:] = map(rename, node.input), map(rename, node.output)
             for inner in subgraphs(node):
-                for value in (*inner.input, *inner.output, *inner.initializer, *inner.value_info):
+                for value in (*inner.input, *inner.output, *inner.value_info):
                     value.name = rename(value.name)
+                for tensor in inner.initializer:
+                    tensor.name = rename(tensor.name)
         self._graph.nodes += holder.node
         self._graph.constants |= {rename(name): array for name, array in self._network.constants.items()}
         return list(map(rename, self._network.outputs))

@@ -24,6 +24,8 @@ from yoto_engine.formats.ports import Array, port_type
 
 # The first that has RegexFullMatch, which exported files use.
 _OPSET = 20
+# How many rows are traced. Torch would take 1 for a fixed size, and few other sizes are multiples of this.
+_ROWS = 7
 
 
 def with_torch_export(
@@ -34,7 +36,7 @@ def with_torch_export(
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(
             module,
-            _three_rows(module, example),
+            _arguments(module, example),
             input_names=[INPUT_PREFIX + key for key in module.keys],
             output_names=[OUTPUT_PREFIX + name for name in outputs],
             opset_version=_OPSET,
@@ -51,10 +53,10 @@ def with_torchscript(
 ) -> onnx.ModelProto:
     """It records one run, so it is right only for a network whose Python code reads no tensor's values."""
     inputs, file = [INPUT_PREFIX + key for key in module.keys], io.BytesIO()
-    with _quietly(), torch.no_grad(), _PlainOperations():
+    with _quietly(), torch.no_grad(), _PlainOperations(any(_free_axes(module))):
         torch.onnx.export(
             module,
-            _three_rows(module, example),
+            _arguments(module, example),
             file,  # type: ignore[arg-type]
             input_names=inputs,
             output_names=[OUTPUT_PREFIX + name for name in outputs],
@@ -82,6 +84,10 @@ def with_torchscript(
 class _PlainOperations(TorchFunctionMode):
     """Rewrites the operations of our layers that TorchScript lacks, or would spend extra nodes on."""
 
+    def __init__(self, has_free_axes: bool):
+        super().__init__()
+        self._has_free_axes = has_free_axes
+
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -92,6 +98,9 @@ class _PlainOperations(TorchFunctionMode):
             return args[0] + args[1] @ args[2]
         if function == Tensor.mT.__get__:  # type: ignore[attr-defined]
             return args[0].transpose(-2, -1)
+        if function == Tensor.shape.__get__ and not self._has_free_axes:  # type: ignore[attr-defined]
+            # Only a multiple of the number of rows can change. Any other size is a constant.
+            return tuple(size if int(size) % _ROWS == 0 else int(size) for size in function(*args))
         if function is Tensor.chunk and len(args) == 2 and kwargs.get("dim"):
             tensor, parts = args
             size = int(tensor.shape[kwargs["dim"]])
@@ -115,9 +124,8 @@ def _unread(name: str, like: Array) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(name, element, [None] * like.ndim)
 
 
-def _three_rows(module: TensorModule, example: Mapping[str, Array]) -> tuple[Tensor, ...]:
-    """Torch would take fewer rows for a fixed size, and more only cost time."""
-    return tuple(torch.tensor(example[key].take(range(3), axis=0, mode="wrap")) for key in module.keys)
+def _arguments(module: TensorModule, example: Mapping[str, Array]) -> tuple[Tensor, ...]:
+    return tuple(torch.tensor(example[key].take(range(_ROWS), axis=0, mode="wrap")) for key in module.keys)
 
 
 def _free_axes(module: TensorModule) -> list[list[int]]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -57,6 +57,8 @@ class _Source:
 
     input: str
     dtype: torch.dtype
+    #: The axis along which the network wants the examples.
+    axis: int
     #: For text, which part of the tokenizer's output it is.
     role: str | None = None
 
@@ -73,14 +75,21 @@ class UserModule(TensorModule):
             for args, kwargs in calls
         ]
         batches = [_batched_tensors(call, axis) for call in calls]
+        _check_settings(calls, batches[0].keys())
         names = _input_names(network, list(batches[0]))
-        sources = {path: _Source(names[path], tensor.dtype) for path, tensor in batches[0].items()}
+        sources = {
+            path: _Source(names[path], tensor.dtype, _row_axis(tensor, axis))
+            for path, tensor in batches[0].items()
+        }
         for name, text in texts.items():
             own = [
                 path for path in sources if len(texts) == 1 or name in path or names[path].startswith(name)
             ]
             roles = _text_roles(name, text, {path: batches[0][path] for path in own})
-            sources |= {path: _Source(name, sources[path].dtype, role) for path, role in roles.items()}
+            sources |= {
+                path: dataclasses.replace(sources[path], input=name, role=role)
+                for path, role in roles.items()
+            }
 
         #: The real inputs of each call, as the ports will give them.
         self.examples = [
@@ -95,7 +104,7 @@ class UserModule(TensorModule):
         super().__init__(network, ports)
         # The real examples are left out, so that none can end up in the graph.
         self._call = map_tensors(lambda path, each: torch.empty(0) if path in sources else each, calls[0])
-        self._sources, self._texts, self._axis = sources, texts, axis
+        self._sources, self._texts = sources, texts
         #: The length that each of these texts is always padded to.
         self.fixed_lengths: dict[str, int] = {}
         self._outputs: dict[Path, tuple[str, int]] = {}
@@ -133,7 +142,7 @@ class UserModule(TensorModule):
             if source.role is not None:
                 tensor = self._text_tensor(source.input, source.role, tensor)
             dtype = torch.float32 if is_half(source.dtype) else source.dtype
-            return tensor.to(dtype).movedim(0, self._axis)
+            return tensor.to(dtype).movedim(0, source.axis)
 
         args, kwargs = map_tensors(argument, self._call)
         weights = Weights.of(self.network.space, inputs[WEIGHTS])
@@ -176,12 +185,25 @@ def _batched_tensors(call: NetworkCall, axis: int) -> dict[Path, Tensor]:
             "tokenise or decode outside the network, and declare text with inputs={'text': Text(tokenizer)}"
         )
     first = next(iter(tensors.values()))
-    rows = first.shape[axis]
-    return {
-        path: tensor.movedim(axis, 0)
-        for path, tensor in tensors.items()
-        if tensor.dim() > axis and tensor.shape[axis] == rows
-    }
+    rows = first.shape[_row_axis(first, axis)]
+    rows_first = {path: tensor.movedim(_row_axis(tensor, axis), 0) for path, tensor in tensors.items()}
+    return {path: tensor for path, tensor in rows_first.items() if len(tensor) == rows}
+
+
+def _row_axis(tensor: Tensor, batch_axis: int) -> int:
+    """A network that takes its steps first still takes their lengths, say, as a plain vector."""
+    return batch_axis if tensor.dim() > batch_axis else 0
+
+
+def _check_settings(calls: Sequence[NetworkCall], inputs: Container[Path]) -> None:
+    """Refuse a tensor that would be saved as a constant although it changes from call to call."""
+    first, *others = map(tensors_by_path, calls)
+    for path, tensor in first.items():
+        if path not in inputs and not all(torch.equal(tensor, other.get(path, tensor)) for other in others):
+            raise InvalidInput(
+                f"the network's argument {quote(path[-1])} changes between batches, but has no row for each "
+                "example, so a request could not give it; repeat it for each, or compute it in forward()"
+            )
 
 
 def _input_names(network: Conditioned, paths: list[Path]) -> dict[Path, str]:

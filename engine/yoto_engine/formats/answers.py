@@ -84,7 +84,7 @@ def agree(found: Array, expected: Array) -> bool:
 
 def pack_answers(answers: Mapping[str, Answer]) -> bytes:
     """The file `ANSWERS`, from an answer for each operation."""
-    tensors = {}
+    tensors: dict[str, Array] = {}
     for operation, answer in answers.items():
         tensors |= {f"{operation}/inputs/{key}": array for key, array in answer.inputs.items()}
         tensors |= {f"{operation}/outputs/{at}": array for at, array in answer.outputs.items()}

@@ -33,7 +33,7 @@ SUFFIXES = {
 
 
 def decode(data: bytes, shape: Shape | None, limits: Limits) -> Pixels:
-    """An encoded picture as `[height, width, channels]`, at its own size if `shape` is None."""
+    """Decode a picture as `[height, width, channels]`, at its own size if `shape` is None."""
     with _opened(data, limits) as image:
         if shape:  # a JPEG decodes several times faster at a fraction of its size
             image.draft(None, (2 * max(shape[:2]),) * 2)
@@ -114,7 +114,7 @@ def encode_png(pixels: Pixels) -> bytes:
 
 
 def to_bytes(values: NDArray[np.number], white: float) -> Pixels:
-    """Values from 0 to `white` as 0 to 255."""
+    """Scale values from 0 to `white` to uint8."""
     scaled = np.nan_to_num(values.astype(np.float32)).clip(0, white) * (255 / white)
     return np.asarray(np.rint(scaled), np.uint8)
 

@@ -1,6 +1,6 @@
 """A network's tensors as safetensors.
 
-One that is largely zeros is stored as a bit mask and its other values.
+A tensor that is largely zeros is stored as a bit mask and its other values.
 """
 
 from collections.abc import Mapping

@@ -45,8 +45,8 @@ def check_stored_answers(bundle: Bundle) -> None:
         kind, stored = TensorPort(port, {}), answer.inputs[port.name]
         if port.type == "tensor" and (stored.dtype != kind.dtype or not kind.fits(stored.shape[1:])):
             raise disagreement(f"the input {quote(port.name)} has another type or shape")
-    if (at := answer.first_difference(onnx_functions(bundle)[OPERATION])) is not None:
-        raise disagreement(f"the graph does not give the {quote(ports.outputs[at].name)} that was saved")
+    if (wrong := answer.first_difference(onnx_functions(bundle)[OPERATION])) is not None:
+        raise disagreement(f"the graph does not give the {quote(ports.outputs[wrong].name)} that was saved")
 
 
 def _as_request(operation: Operation, arrays: dict[str, Array]) -> dict[str, Values]:

@@ -43,6 +43,8 @@ def main() -> None:
 
 def _try_model(limits: Limits, pushed: Path | None) -> None:
     trained = b"" if pushed else sys.stdin.buffer.read()
+    if not pushed and not trained:  # the job ended without a version
+        return
     signal.alarm(limits.max_trial_seconds + _GRACE_SECONDS)
     if pushed:
         bundle = read_zip(pushed, limits)

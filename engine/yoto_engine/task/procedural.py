@@ -12,7 +12,10 @@ from yoto_spec.model.manifest import Bundle, Operation
 
 
 class ProceduralTask(Task[Config, Blueprint]):
-    """Its `operations` are Python procedures. What `run` computes, and what is exported, are its `stages`."""
+    """A task whose `operations` are Python procedures, which call its `stages`.
+
+    The stages are what `run` computes, and what is exported.
+    """
 
     stages: dict[str, Operation]
 
@@ -21,9 +24,9 @@ class ProceduralTask(Task[Config, Blueprint]):
     def procedures(
         cls, bundle: Bundle, stages: Mapping[str, Function], limits: Limits
     ) -> Mapping[str, Procedure]:
-        """One for each operation, made of the stages as the predictor's runtime computes them."""
+        """Build each operation from the stages, which the predictor runs on its own runtime."""
 
 
 def passes(task: Task[Any, Any]) -> dict[str, Operation]:
-    """All that a task's `run` computes."""
+    """The passes through a task's network, by the name that `run` takes."""
     return task.stages if isinstance(task, ProceduralTask) else task.operations

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class InstalledTask:
+    """A task's entry point, before its code is imported."""
+
     entry: EntryPoint
 
     @property
@@ -33,7 +35,7 @@ def _installed() -> dict[str, EntryPoint]:
 
 
 def find_task(kind: str, needed: str | None = None) -> InstalledTask:
-    """`needed` is the package that held the task when a model was trained."""
+    """Find an installed task. `needed` is the package that had it when a model was trained."""
     if kind not in _installed():
         fix = f"install the package {needed}" if needed else suggest(kind, _installed())
         raise InvalidInput(f"task.kind: no installed task is called {quote(kind)}; {fix}")

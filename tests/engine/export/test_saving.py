@@ -121,6 +121,49 @@ def test_a_recurrent_network_of_integers_with_its_steps_first(tmp_path):
         saved.predict([[1, 99]])
 
 
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(3, 2)
+
+    def forward(self, x, lengths, scale):
+        is_step = torch.arange(x.shape[1]) < lengths[:, None]
+        return (self.head(x) * is_step[..., None]).sum(1) * scale
+
+
+def test_sequences_with_their_lengths_share_a_pass_and_a_constant_is_kept(tmp_path, passes):
+    batches = [(torch.randn(4, steps, 3), torch.tensor([steps, 1, 2, 3])) for steps in (5, 8)]
+    model = measured(Masked(), lambda network, batch: network(*batch, torch.tensor(2.0)), batches)
+    model.save(tmp_path / "model.zip")
+    x, lengths = batches[1]
+    rows = [row[:length].numpy() for row, length in zip(x, lengths, strict=True)]
+    found = load(tmp_path / "model.zip").predict({"x": rows, "lengths": lengths}, {"size": SIZES})
+    close(found["output"], model.network(x, lengths, 2, weights={"size": SIZES}))
+    assert passes == [4]
+
+    changing = measured(
+        Masked(), lambda network, batch: network(*batch, torch.tensor(batch[0].shape[1])), batches
+    )
+    with pytest.raises(InvalidInput, match="changes between batches"):
+        changing.save(tmp_path / "model.zip")
+
+
+def test_text_keeps_the_length_that_it_was_always_padded_to_if_that_matters(tmp_path):
+    def encode(texts):
+        ids = tokenize(texts)["input_ids"][:, :6]
+        return nn.functional.pad(ids, (0, 6 - ids.shape[1]))
+
+    module = Function(
+        lambda ids, embed, head: head(embed(ids).mean(1)), embed=nn.Embedding(20, 3), head=nn.Linear(3, 2)
+    )
+    model = measured(module, call, [encode(TEXTS), encode(TEXTS[:3])])
+    model.save(tmp_path / "model.zip", inputs={"text": Text(word_tokenizer())})
+    close(
+        load(tmp_path / "model.zip").predict(TEXTS[:3], {"size": 3}),
+        model.predict(encode(TEXTS[:3]), {"size": 3}),
+    )
+
+
 def test_an_export_at_one_point_has_only_the_plain_network():
     model, path = plain()
     file, x = export_onnx(load(path).bundle, None, {"size": 3}), torch.randn(5, 2)

@@ -20,7 +20,9 @@ from tests.support.bundles import (
 )
 from tests.support.runs import supervised
 from yoto_engine.export.standalone import export_onnx
+from yoto_engine.formats.ports import port_type
 from yoto_engine.inference.predictor import Predictor
+from yoto_spec.config.limits import Limits
 
 FEED = {
     "price": np.array(SHOP_INPUTS["price"], dtype=float),
@@ -100,6 +102,22 @@ def test_columns_keep_names_that_the_graph_would_use():
     )
     found = run(export_onnx(bundle, None, None), feed | {"weights.under_": np.full(60, 3, np.float32)})
     assert found["demand"] == pytest.approx(Predictor(bundle).predict(feed, {"under": 3})["demand"], abs=1e-4)
+
+
+def test_a_table_with_text_takes_the_ids_that_serving_makes():
+    notes = [f"the parcel {at} came {'late' if at % 2 else 'early'} on day {at % 7}" for at in range(120)]
+    table = table_of({"note": notes, "delay": np.arange(120) % 2 * 5.0}, types={"note": "text"})
+    bundle = train(
+        table, supervised("delay", "squared_error") | {"inputs": ["note"], "hidden": [8]}, steps=60
+    )
+    texts, port = (
+        ["Late!", "", "it came early again"],
+        port_type(bundle.manifest.operations["predict"].inputs[0]),
+    )
+    served = Predictor(bundle).predict({"note": texts})["delay"]
+    found = run(export_onnx(bundle, None, {}), {"note": port.stack(port.read(texts, Limits()))})
+    assert found["delay"] == pytest.approx(served, abs=1e-4)
+    assert served[0] > served[2]
 
 
 @pytest.fixture(scope="module")

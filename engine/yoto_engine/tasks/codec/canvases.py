@@ -16,14 +16,14 @@ _ALL_PIXELS = 2**29
 
 
 def canvas_size(typical: tuple[int, int], rows: int, crop: int) -> tuple[int, int]:
-    """Whole cells, lying on the long side, about as large as the typical picture."""
+    """Choose a landscape size in whole cells that is about that of the typical picture."""
     most = min(max(math.isqrt(_ALL_PIXELS // rows), crop), _LONGEST_SIDE)
     height, width = (max(min(side, most) // CELL, 1) * CELL for side in sorted(typical))
     return height, width
 
 
 def canvases(rows: Rows, column: str, size: tuple[int, int]) -> Pixels:
-    """The middle of each picture, mirrored outwards if too small, and laid on its side if upright."""
+    """Cut out the middle of each picture. A small one is mirrored outwards, and a portrait is transposed."""
     pixels = np.empty((len(rows), *size, 3), np.uint8)
     for place, picture in rows.table.pictures(rows.column(column).name, rows.index):
         is_upright = picture.shape[0] > picture.shape[1]
@@ -32,14 +32,14 @@ def canvases(rows: Rows, column: str, size: tuple[int, int]) -> Pixels:
 
 
 def random_crops(pixels: Tensor, crop: int) -> Tensor:
-    """Each at its own place, and mirrored half the time. It is all drawn on the device."""
+    """Crop each picture at a random place, and mirror half of them. All is drawn on the device."""
     count, height, width, _ = pixels.shape
 
-    def run(side: int) -> Tensor:
+    def positions(side: int) -> Tensor:
         length = min(crop, side)
         starts = torch.randint(side - length + 1, (count, 1), device=pixels.device)
         return starts + torch.arange(length, device=pixels.device)
 
-    down, across = run(height), run(width)
+    down, across = positions(height), positions(width)
     across = torch.where(torch.rand(count, 1, device=pixels.device) < 0.5, across, across.flip(1))
     return pixels[torch.arange(count, device=pixels.device)[:, None, None], down[:, :, None], across[:, None]]

@@ -17,6 +17,8 @@ from yoto_spec.model.manifest import Bundle
 
 
 class Coder:
+    """Compresses and decompresses pictures with one model. `stages` runs its two networks."""
+
     def __init__(self, bundle: Bundle, stages: Mapping[str, Function], depth: int):
         self.space = bundle.manifest.space
         self._model = bundle.manifest.content_hash
@@ -26,14 +28,14 @@ class Coder:
         stored = unpack(bundle.files[PARAMETERS])
         self._tables = Tables(stored["tables"])
         self._kernels = whole_kernels([stored[f"prior.kernels.{index}"] for index in range(4)])
-        self._dials = stored["prior.dials"]
+        self._gain_table = stored["prior.dials"]
 
     def weights(self, level: int) -> dict[str, float]:
         return self.space.at([level / TOP_LEVEL] * len(self.space.ranges))
 
     def compress(self, pixels: Pixels, level: int) -> Compressed:
         height, width, channels = pixels.shape
-        prior, writer = IntegerPrior(self._kernels, self._dials, level), Writer(self._tables)
+        prior, writer = IntegerPrior(self._kernels, self._gain_table, level), Writer(self._tables)
         for tile in reversed(tiles(height, width, self._margin)):
             latent, summary = self._run("analyse", "image", _whole_cells(pixels[tile.seen(CELL)]), level)
             summary = np.rint(summary[tile.own_within_seen(1)])
@@ -44,13 +46,13 @@ class Coder:
         return Compressed(self._model, level, height, width, channels, writer.finish())
 
     def latents(self, file: Compressed) -> Array:
-        """All that a file holds. It is the same to the last bit wherever it is read."""
+        """Decode a file's latents, which are the same to the last bit on every machine."""
         if file.model != self._model:
             raise InvalidInput(
                 f"the file was made by the model with the content hash {file.model}, and this one has "
                 f"{self._model}; decompress it with the version that made it"
             )
-        prior = IntegerPrior(self._kernels, self._dials, file.level)
+        prior = IntegerPrior(self._kernels, self._gain_table, file.level)
         reader = Reader(self._tables, file.payload)
         shape = 2 * count_cells(file.height), 2 * count_cells(file.width), len(self._kernels[-1]) // 2
         latents = np.empty(shape, np.float32)
@@ -77,6 +79,6 @@ class Coder:
 
 
 def _whole_cells(pixels: Pixels) -> Pixels:
-    """In colour, with the last row and column repeated to fill their cells."""
+    """Make a picture RGB, and repeat its last row and column to fill whole cells."""
     height, width, channels = pixels.shape
     return np.pad(pixels, [(0, -height % CELL), (0, -width % CELL), (0, 3 - channels)], mode="edge")

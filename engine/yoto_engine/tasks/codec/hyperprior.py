@@ -22,7 +22,7 @@ _NARROWEST_FOR_NOISE = -2.5
 
 
 class Summariser(nn.Module):
-    """One summary for each two by two blocks."""
+    """The hyper-encoder: it gives one summary vector for each square of 2×2 blocks."""
 
     def __init__(self, latent: int, summary: int, width: int, conditioner: Conditioner):
         super().__init__()
@@ -39,11 +39,12 @@ class Summariser(nn.Module):
 
 
 class Prior(nn.Module):
-    """From a summary to each latent's mean and log-scale.
+    """The hyper-decoder: it predicts each latent's mean and log-scale from the summary.
 
     All that depends on λ is a gain and a shift per channel, so a table of integers can stand in for it.
     """
 
+    #: The table of gains and shifts, `[KNOTS, 2, channels]`. Stored models know it by this name.
     dials: Tensor
 
     def __init__(self, latent: int, summary: int, width: int, conditioner: Conditioner):
@@ -60,7 +61,9 @@ class Prior(nn.Module):
 
     def forward(self, summary: Tensor, setting: Setting) -> tuple[Tensor, Tensor, Tensor]:
         """The latents' means and log-scales, and the summary's log-scales."""
-        gains, shifts = (dial[..., None, None].split(self.channels, dim=1) for dial in self._dials(setting))
+        gains, shifts = (
+            each[..., None, None].split(self.channels, dim=1) for each in self._gains_and_shifts(setting)
+        )
 
         def layer(index: int, features: Tensor) -> Tensor:
             sums = nn.functional.conv2d(features, self.kernels[index], padding="same")
@@ -74,11 +77,11 @@ class Prior(nn.Module):
     def tabulate(self, knots: Setting) -> None:
         """Store the gains and shifts at `KNOTS` evenly spaced λ."""
         self.dials.copy_(
-            (torch.stack(self._dials(knots), dim=1) * 2**FRACTION).round().clamp(-(2**30), 2**30)
+            (torch.stack(self._gains_and_shifts(knots), dim=1) * 2**FRACTION).round().clamp(-(2**30), 2**30)
         )
 
-    def _dials(self, setting: Setting) -> tuple[Tensor, Tensor]:
-        """What is learned, brought to the sizes that the latents have at this λ."""
+    def _gains_and_shifts(self, setting: Setting) -> tuple[Tensor, Tensor]:
+        """Each channel's learnt gain and shift, scaled to the size of the latents at this λ."""
         spread, reach = setting.spread.flatten(1), setting.reach.flatten(1)
         gain, shift = (
             self.film.scale_and_shift(setting.code) if self.film and setting.code is not None else (1, 0)
@@ -92,10 +95,11 @@ class Prior(nn.Module):
         return unit * gain, unit * (self.bias + shift) + start
 
 
-class _WithinTables(torch.autograd.Function):
-    """Clamps a log-scale. Beyond the clamp, only a gradient that leads back gets through.
+class _ClampLogScale(torch.autograd.Function):
+    """Clamps a log-scale to the tables' range, and passes a gradient outside it only if that leads back in.
 
-    With none, a scale would stay stuck there. With all, those of unused latents would fall without end.
+    With no gradient, a scale would be stuck outside. With every gradient, the scales of unused latents would
+    fall without end.
     """
 
     @staticmethod
@@ -112,7 +116,7 @@ class _WithinTables(torch.autograd.Function):
 
 def bits(values: Tensor, log_scale: Tensor) -> Tensor:
     """The code length of the unit interval around each value, under a logistic distribution centred on 0."""
-    slope: Tensor = (-_WithinTables.apply(log_scale)).exp()  # type: ignore[no-untyped-call]
+    slope: Tensor = (-_ClampLogScale.apply(log_scale)).exp()  # type: ignore[no-untyped-call]
     nats = logsigmoid((0.5 - values) * slope) + logsigmoid((0.5 + values) * slope) + (-(-slope).expm1()).log()
     return nats * (-1 / math.log(2))
 
@@ -132,5 +136,5 @@ def cost(values: Tensor, symbols: Tensor, log_scale: Tensor, training: bool) -> 
 
 
 def straight_through(source: Tensor, value: Tensor) -> Tensor:
-    """`value`, with the gradient of `source`."""
+    """Give `value` in the forward pass, and the gradient of `source` in the backward pass."""
     return source + (value - source).detach()

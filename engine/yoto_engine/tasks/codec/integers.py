@@ -28,7 +28,7 @@ _LARGEST_KERNEL = 2**17
 
 
 def whole_kernels(kernels: Sequence[Array]) -> list[Array]:
-    """Scaling by a power of two and rounding to a whole number are exact, so these need not be stored."""
+    """Convert kernels to fixed point. That is exact on every machine, so the result need not be stored."""
     return [
         np.rint(kernel.astype(np.float64) * _KERNEL_ONE).clip(-_LARGEST_KERNEL, _LARGEST_KERNEL)
         for kernel in kernels
@@ -38,13 +38,14 @@ def whole_kernels(kernels: Sequence[Array]) -> list[Array]:
 class IntegerPrior:
     """`hyperprior.Prior` at one level of λ. Arrays are `[height, width, channels]`."""
 
-    def __init__(self, kernels: Sequence[Array], dials: Array, level: int):
+    def __init__(self, kernels: Sequence[Array], table: Array, level: int):
         self._kernels = kernels
         between = TOP_LEVEL // (KNOTS - 1)
         knot, past = divmod(level, between)
-        low, high = dials[[knot, min(knot + 1, KNOTS - 1)]].astype(np.int64)
+        low, high = table[[knot, min(knot + 1, KNOTS - 1)]].astype(np.int64)
         edges = np.cumsum([len(kernel) for kernel in kernels])
-        self._gains, self._shifts = (np.split(dial, edges) for dial in low + (high - low) * past // between)
+        interpolated = low + (high - low) * past // between
+        self._gains, self._shifts = (np.split(each, edges) for each in interpolated)
 
     def summary_tables(self, height: int, width: int) -> Array:
         """The table of each symbol in a summary."""

@@ -64,7 +64,7 @@ def decompress(coder: Coder, limits: Limits, call: Call) -> Outputs:
 
 
 def _check_work(limits: Limits, port: str, sizes: Sequence[tuple[int, int]]) -> None:
-    """A picture one pixel high is as much work as one that fills its cells."""
+    """Limit the pixels of a call, counted in whole cells, since a part of a cell costs as much."""
     pixels = sum(count_cells(height) * count_cells(width) for height, width in sizes) * CELL**2
     limits.check(
         "max_pixels", pixels, f"the number of pixels in inputs.{port}, in whole squares of {CELL}×{CELL},"

@@ -18,7 +18,7 @@ _VALUES_AT_ONCE = 2**20
 
 
 def of_size(coder: Coder, pixels: Pixels, max_bytes: float) -> Compressed:
-    """The best file that is no larger."""
+    """Compress to the best quality that fits in `max_bytes`."""
     file, levels = cache(partial(coder.compress, pixels)), _rising_quality(coder)
 
     def size(level: int) -> int:
@@ -32,7 +32,7 @@ def of_size(coder: Coder, pixels: Pixels, max_bytes: float) -> Compressed:
 
 
 def of_quality(coder: Coder, pixels: Pixels, min_psnr: float) -> Compressed:
-    """The smallest file that is no worse."""
+    """Compress to the smallest file that reaches `min_psnr`."""
     file, levels = cache(partial(coder.compress, pixels)), _rising_quality(coder)[::-1]
 
     @cache
@@ -47,7 +47,7 @@ def of_quality(coder: Coder, pixels: Pixels, min_psnr: float) -> Compressed:
 
 
 def psnr(original: Pixels, copy: Pixels) -> float:
-    """In decibels, over all channels, and 100 for an exact copy."""
+    """The peak signal-to-noise ratio in decibels, over all channels. An exact copy has 100."""
     parts = (np.array_split(each.ravel(), each.size // _VALUES_AT_ONCE + 1) for each in (original, copy))
     error = sum(int(np.square(one.astype(np.int64) - other).sum()) for one, other in zip(*parts, strict=True))
     return -10 * math.log10(max(error / original.size / 255**2, 1e-10))

@@ -52,6 +52,8 @@ class _Prepared(NamedTuple):
 
 
 class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
+    """A learned image codec. Its stages are the two networks, and its operations add entropy coding."""
+
     config_type = CodecConfig
     blueprint_type = CodecBlueprint
     operations = OPERATIONS
@@ -109,7 +111,7 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
         return {"image": canvases(rows[:2], self.blueprint.column, (4 * CELL, 5 * CELL))}
 
     def losses(self, batch: Batch, weights: Weights) -> dict[str, Tensor]:
-        """On a random crop in training, and otherwise on the whole canvas."""
+        """The rate and the distortion: of a random crop in training, and otherwise of the whole canvas."""
         pixels = random_crops(batch["image"], self.blueprint.crop) if self.training else batch["image"]
         return self._losses(self._prepare(pixels), weights)
 

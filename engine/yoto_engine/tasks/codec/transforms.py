@@ -21,7 +21,7 @@ _FINEST_STEP = 0.5
 
 @dataclass(frozen=True)
 class Setting:
-    """What follows from each example's λ."""
+    """The values that depend on each example's λ alone."""
 
     code: Code
     #: The quantiser's step, `[n, 1, 1, 1]`. Latents are counted in steps.
@@ -31,7 +31,7 @@ class Setting:
 
     @property
     def reach(self) -> Tensor:
-        """How much of a latent there is to get wrong: one step, or less where it is itself smaller."""
+        """The size of a latent's rounding error: one step, or less if the latent is typically smaller."""
         return self.spread / (1 + self.spread)
 
 
@@ -79,6 +79,8 @@ class Refiner(nn.Module):
 
 
 class Transforms(nn.Module):
+    """The encoder and the decoder."""
+
     patterns: Tensor
     sizes: Tensor
 
@@ -90,13 +92,16 @@ class Transforms(nn.Module):
         self.decoder = Refiner(latent, latent, width, depth, conditioner)
 
     def setting(self, weights: Weights, code: Code) -> Setting:
-        """A step Δ costs −3·log₂Δ bits a pixel and Δ²/12 of squared error: least at Δ² = 18/(λ·ln 2)."""
+        """Choose the quantiser's step for each λ.
+
+        A step Δ costs −3·log₂Δ bits a pixel and Δ²/12 of squared error, which is least at Δ² = 18/(λ·ln 2).
+        """
         best = (18 / math.log(2) * weights["rate"] / weights["distortion"]).sqrt()
         step = (best.clamp_min(_FINEST_STEP) / 255)[:, None, None, None]
         return Setting(code, step, self.sizes / step)
 
     def amounts(self, pictures: Tensor) -> Tensor:
-        """How much of each pattern each block has."""
+        """The cosine transform: each block's coefficient for each pattern."""
         return nn.functional.conv2d(pictures - _GREY, self.patterns, stride=BLOCK)
 
     def analyse(self, amounts: Tensor, setting: Setting) -> Tensor:
