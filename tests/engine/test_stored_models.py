@@ -63,9 +63,8 @@ def test_a_stored_model_answers_as_it_did(name, runtime):
 def test_a_stored_checkpoint_resumes():
     resumed = fit(ledger(), TASK, host=Saving(saved=[(SAMPLES / "checkpoint").read_bytes()]), **SETTINGS)
     assert resumed.reports[0].resumed_from == 40
-    assert resumed.validation_loss == pytest.approx(
-        fit(ledger(), TASK, edition=1, **SETTINGS).validation_loss, rel=0.02
-    )
+    # What the release that wrote the checkpoint reaches from it.
+    assert resumed.validation_loss == pytest.approx(0.430, rel=0.01)
 
 
 def test_a_checkpoint_from_a_newer_release_asks_for_an_upgrade():

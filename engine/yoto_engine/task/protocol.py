@@ -1,7 +1,7 @@
 """A task: a trainable network that a job can build from a dataset, and a server can run."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Generic, Protocol, Self, TypeVar, runtime_checkable
 
 from pydantic import BaseModel
@@ -12,7 +12,6 @@ from yoto_engine.dataset.table import Table
 from yoto_engine.formats.ports import Array
 from yoto_engine.nn.film import Conditioner, Modulated
 from yoto_engine.nn.weights import Weights
-from yoto_engine.task.metrics import Scores
 from yoto_engine.task.trainable import Defaults, Examples, Trainable, count_rows
 from yoto_spec.job.tasks import TaskConfig
 from yoto_spec.job.weights import WeightSpace
@@ -75,14 +74,6 @@ class Task(Trainable, Generic[Config, Blueprint]):
 
         Pictures have their channels last. They arrive as uint8, and leave between 0 and 1.
         """
-
-    def precompute(self, batch: Batch) -> Batch:
-        """Tensors that no λ changes. `scores` may find them in its batch, when it is called at many λ."""
-        return {}
-
-    def scorer(self, batch: Examples) -> Callable[[Weights], Scores]:
-        extra = self.precompute(batch)
-        return super().scorer({**batch, **extra} if extra else batch)
 
     def sample_inputs(self, rows: Rows) -> Mapping[str, Array]:
         """Return the default operation's inputs for these rows. The ONNX export is checked on them."""

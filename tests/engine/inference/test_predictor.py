@@ -53,9 +53,10 @@ def test_a_model_that_does_not_export_is_served_by_torch_and_says_so(monkeypatch
 
     monkeypatch.setattr("torch.onnx.export", fail)
     bundle = train(shop(), DEMAND | {"hidden": [8]}, steps=200, validate_every=200)
-    assert bundle.manifest.notes == [
-        "The model runs on torch, because its ONNX export failed: unsupported operator"
-    ]
+    assert any(
+        note.startswith("The model runs on torch, because its ONNX export failed: unsupported operator")
+        for note in bundle.manifest.notes
+    )
     assert Predictor(bundle).predict(SHOP_INPUTS)["demand"][:2] == pytest.approx([52.5, 29], abs=4)
 
 

@@ -1,6 +1,6 @@
 """The codec as a task: its networks, and the bits and the error that they give a picture."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -136,14 +136,16 @@ class Codec(ProceduralTask[CodecConfig, CodecBlueprint]):
             "distortion": 255**2 * error.square().mean((1, 2, 3)),
         }
 
-    def precompute(self, batch: Batch) -> Batch:
-        return self._prepare(batch["image"])._asdict()
+    def scorer(self, batch: Batch) -> Callable[[Weights], Scores]:
+        pictures = self._prepare(batch["image"])
 
-    def scores(self, batch: Batch, weights: Weights) -> Scores:
-        losses = self._losses(_Prepared(*(batch[name] for name in _Prepared._fields)), weights)
-        psnr = -10 * (losses["distortion"] / 255**2).clamp_min(1e-10).log10()
-        metrics = {"bpp": mean(losses["rate"]), "psnr": mean(psnr)}
-        return Scores({name: mean(loss) for name, loss in losses.items()}, metrics)
+        def scores(weights: Weights) -> Scores:
+            losses = self._losses(pictures, weights)
+            psnr = -10 * (losses["distortion"] / 255**2).clamp_min(1e-10).log10()
+            metrics = {"bpp": mean(losses["rate"]), "psnr": mean(psnr)}
+            return Scores({name: mean(loss) for name, loss in losses.items()}, metrics)
+
+        return scores
 
     def calibrate(self, validation: Iterable[Batch]) -> None:
         positions = torch.linspace(-1, 1, KNOTS, device=self.device)[:, None]
