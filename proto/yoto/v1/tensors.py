@@ -106,7 +106,7 @@ def _decode(strings: list[str], codes: Array) -> Array:
 
 def is_arrays(values: Values) -> TypeGuard[list[Array]]:
     """Whether the values are a list with an array for each row, as rows that differ in size are."""
-    return isinstance(values, list) and bool(values) and isinstance(values[0], np.ndarray)
+    return isinstance(values, list) and len(values) > 0 and isinstance(values[0], np.ndarray)
 
 
 def join_rows(rows: list[Array]) -> Array:

@@ -9,6 +9,8 @@ from time import perf_counter
 _QUIET_TURNS = 10
 #: While calls keep coming, the first of them are held no longer than this.
 _LONGEST_SECONDS = 0.008
+#: Once this many calls in a row have been held in vain, only every fourth is held.
+_LONE_CALLS = 16
 
 
 class Coalescer:
@@ -20,9 +22,14 @@ class Coalescer:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._held: list[Callable[[], None]] = []
+        self._lone_calls = 0
 
     def hold(self, start: Callable[[], None]) -> None:
         """Call `start` when the calls that are arriving now have all arrived."""
+        if self._lone_calls >= _LONE_CALLS and self._lone_calls % 4:
+            self._lone_calls += 1
+            start()
+            return
         if not self._held:
             self._loop.call_soon(self._look, 1, _QUIET_TURNS, perf_counter() + _LONGEST_SECONDS)
         self._held.append(start)
@@ -38,6 +45,7 @@ class Coalescer:
             self._loop.call_soon(self._look, len(self._held), turns_left, deadline)
             return
         held, self._held = self._held, []
+        self._lone_calls = self._lone_calls + 1 if len(held) == 1 else 0
         for start in held:
             start()
 
