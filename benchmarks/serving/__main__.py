@@ -18,7 +18,7 @@ def main() -> None:
                 print(f"\n### {section.name}, {section.callers} at a time", flush=True)
                 results.append((section, rounds := bench.run(section.cases, section.callers)))
                 print_figures(rounds)
-    print("\n### Against the targets")
+    print("\n### Ratios")
     print_ratios(results)
     print_memory(results)
 

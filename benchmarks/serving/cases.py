@@ -35,6 +35,7 @@ BEST: dict[str, dict[str, Any]] = {
     "litserve": {"batch": 64, "wait_ms": 100, "workers": 1, "fast_queue": True},
 }
 UNBATCHED: dict[str, Any] = {"batch": 1, "wait_ms": 0}
+TOKEN = {"predict_tokens": "for-the-benchmark"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Case:
 
 def ours(model: str, interface: str) -> Case:
     return Case(f"yoto, {interface}", Server("yoto", model, {}), INTERFACES[interface])
+
+
+def native(model: str) -> Case:
+    server = Server("yoto", model, TOKEN | {"grpc_front": "native"})
+    return Case("yoto, unary gRPC on the native front", server, our_clients.unary)
 
 
 def peer(model: str, name: str, runtime: str = "torch", **settings: Any) -> Case:

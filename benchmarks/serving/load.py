@@ -1,12 +1,13 @@
 """One measurement: callers who each send a row, wait for its reply, and send the next."""
 
 import asyncio
-import statistics
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from itertools import cycle
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from benchmarks.serving.servers import Running
 from benchmarks.serving.workloads import ROWS, Workload
@@ -23,8 +24,10 @@ _PATIENCE_SECONDS = 60
 
 class Figures(NamedTuple):
     rate: float
-    #: The median, in milliseconds.
+    #: In milliseconds: the median, the 99th percentile and the longest.
     latency: float
+    latency_99: float
+    longest: float
     #: The shares of a core that were used.
     server_cpu: float
     load_cpu: float
@@ -42,9 +45,10 @@ class Mark(NamedTuple):
 
 
 async def measure(server: Running, client: Client, work: Workload, callers: int, seconds: float) -> Figures:
-    """The clock starts and stops under full load, so no peer is timed while it waits for a batch to fill.
+    """Put a server under load, and check its replies.
 
-    It does both after a whole number of replies for each caller, so that it does not cut through a batch.
+    The clock starts and stops under full load, so no peer is timed while it waits for a batch to fill. It
+    does both after a whole number of replies for each caller, so that it does not cut through a batch.
     """
     rows, processes = cycle(range(ROWS)), server.processes()
     replies: list[tuple[int, Any]] = []
@@ -54,8 +58,10 @@ async def measure(server: Running, client: Client, work: Workload, callers: int,
     async def caller(send: Send, warm_at: float) -> None:
         while len(marks) < 2:
             began = time.perf_counter()
-            replies.append((row := next(rows), await send(row)))
-            latencies.append((now := time.perf_counter()) - began)
+            row = next(rows)
+            replies.append((row, await send(row)))
+            now = time.perf_counter()
+            latencies.append(now - began)
             if len(replies) % callers == 0 and now > (marks[0].seconds + seconds if marks else warm_at):
                 used = sum(sum(process.cpu_times()[:2]) for process in processes)
                 marks.append(Mark(len(replies), now, used, time.process_time()))
@@ -68,6 +74,6 @@ async def measure(server: Running, client: Client, work: Workload, callers: int,
     work.check([row for row, _ in distinct], [read(row, reply) for (row, _), reply in distinct.items()])
     first, last = marks[:2]
     count, elapsed, theirs, own = (end - start for start, end in zip(first, last, strict=True))
-    latency = statistics.median(latencies[first.replies : last.replies]) * 1e3
+    median, latency_99, longest = np.percentile(latencies[first.replies : last.replies], [50, 99, 100]) * 1e3
     memory = sum(process.memory_info().rss for process in processes) / 1e6
-    return Figures(count / elapsed, latency, theirs / elapsed, own / elapsed, memory)
+    return Figures(count / elapsed, median, latency_99, longest, theirs / elapsed, own / elapsed, memory)

@@ -7,7 +7,7 @@ import asyncio
 import base64
 import io
 import json
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -36,6 +36,7 @@ OIP_GRPC = "/inference.GRPCInferenceService/ModelInfer"
 OIP_REST = f"/v2/models/{MODEL}/infer"
 JSON = {"content-type": "application/json"}
 _SCRAPE_SECONDS = 0.5
+_LARGE_BYTES = 10_000_000
 
 
 def messages(work: Workload) -> list[pb.PredictRequest]:
@@ -129,21 +130,37 @@ async def python(server: Running, work: Workload, _callers: int) -> Connected:
 
 def scraped(client: Client) -> Client:
     """The same, while `/metrics` is read thirty times as often as is usual."""
+    return _beside(client, lambda server, _: http1.request("/metrics", None, server.headers), _SCRAPE_SECONDS)
 
-    async def scrape(send: Send) -> None:
+
+def beside_large_calls(client: Client) -> Client:
+    """The same, while another caller sends one large JSON request after another."""
+
+    def request(server: Running, work: Workload) -> bytes:
+        rows = [json_row(work, row) for row in range(ROWS)]
+        body = orjson.dumps({"inputs": rows * (_LARGE_BYTES // len(orjson.dumps(rows)))})
+        return http1.request(f"/v1/models/{MODEL}/predict", body, JSON | server.headers)
+
+    return _beside(client, request, 0)
+
+
+def _beside(client: Client, request: Callable[[Running, Workload], bytes], seconds: float) -> Client:
+    """A client, and beside it a caller who repeats an HTTP request at most once in so many seconds."""
+
+    async def repeat(send: Send) -> None:
         while True:
-            await asyncio.gather(send(0), asyncio.sleep(_SCRAPE_SECONDS))
+            await asyncio.gather(send(0), asyncio.sleep(seconds))
 
     @asynccontextmanager
     async def both(server: Running, work: Workload, callers: int) -> Connected:
         async with (
             client(server, work, callers) as connected,
-            http1.calls(server.http, 1, [http1.request("/metrics", None, server.headers)]) as send,
+            http1.calls(server.http, 1, [request(server, work)]) as send,
             asyncio.TaskGroup() as tasks,
         ):
-            scraper = tasks.create_task(scrape(send))
+            repeating = tasks.create_task(repeat(send))
             yield connected
-            scraper.cancel()
+            repeating.cancel()
 
     return both
 

@@ -33,6 +33,12 @@ def test_each_interface_gives_the_predictors_answers(server, work, name):
     assert asyncio.run(measure(server, getattr(our_clients, name), work, 8, 0.05)).rate > 0
 
 
+def test_small_calls_are_measured_beside_large_ones(server, work, monkeypatch):
+    monkeypatch.setattr(our_clients, "_LARGE_BYTES", 1_000_000)
+    figures = asyncio.run(measure(server, our_clients.beside_large_calls(our_clients.unary), work, 1, 0.05))
+    assert 0 < figures.latency <= figures.latency_99 <= figures.longest
+
+
 def test_replies_at_another_weight_are_noticed(server, work):
     with pytest.raises(AssertionError, match="Mismatched elements"):
         asyncio.run(measure(server, our_clients.unary, replace(work, choice={"preset": "usual"}), 8, 0.05))

@@ -50,11 +50,12 @@ def assert_same(outputs, expected):
 
 
 class Server:
-    """Both ports of one service. `models` writes to its store as another host would."""
+    """Both ports of one service, with clients that send `token`. `models` writes as another host would."""
 
-    def __init__(self, home, bundles=None, store=None, **settings):
+    def __init__(self, home, bundles=None, store=None, token="", **settings):
         settings = {"http_port": 0, "grpc_port": 0, "drain_seconds": 30} | settings
         self.settings = ServiceSettings(home=home, **settings)
+        self._token = token
         self.files = Files.open(self.settings)
         self.models = ModelStore(self.files)
         for name, bundle in (bundles or {}).items():
@@ -85,10 +86,17 @@ class Server:
         self._thread.start()
         grpc_port, http_port = started.result(60)
         self.address, self.http_address = f"127.0.0.1:{grpc_port}", f"127.0.0.1:{http_port}"
+        headers = {"authorization": f"Bearer {self._token}"} if self._token else {}
         self._clients = ExitStack()
-        self.client = self._clients.enter_context(InferenceClient(self.address, token=""))
+        self.client = self._clients.enter_context(InferenceClient(self.address, token=self._token))
         self.http = self._clients.enter_context(
-            httpx.Client(base_url=f"http://{self.http_address}", timeout=60, trust_env=False, verify=False)
+            httpx.Client(
+                base_url=f"http://{self.http_address}",
+                timeout=60,
+                trust_env=False,
+                verify=False,
+                headers=headers,
+            )
         )
         return self
 

@@ -27,7 +27,7 @@ _INFERENCE = re.compile(
     r"|(GET|HEAD) (/v1/models/[^/]+(/front)?|/metrics)"
     r"|\w+ /v2(/.*)?"
 )
-_UPLOAD = re.compile(r"POST /v1/(datasets|parameters|(?P<push>models/[^/]+/versions))")
+_UPLOAD = re.compile(r"POST /v1/(datasets|parameters|models/[^/]+/score|(?P<push>models/[^/]+/versions))")
 _CALLER = "yoto.caller"
 
 
