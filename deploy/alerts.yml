@@ -59,3 +59,15 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.model }} decides {{ $labels.output }} at another rate than on its held-out rows."
+
+      - alert: YotoGoalNotMet
+        expr: max by (model, preset, status) (yoto_preset_status{status=~"fails|unreachable"}) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "On recent outcomes, preset {{ $labels.preset }} of {{ $labels.model }}: {{ $labels.status }}."
+
+      - alert: YotoLogDropping
+        expr: sum by (model) (rate(yoto_logged_rows_total{result="dropped"}[5m])) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "The prediction log of {{ $labels.model }} keeps dropping rows."}

@@ -41,7 +41,8 @@ def test_small_calls_are_measured_beside_large_ones(server, work, monkeypatch):
 
 def test_replies_at_another_weight_are_noticed(server, work):
     with pytest.raises(AssertionError, match="Mismatched elements"):
-        asyncio.run(measure(server, our_clients.unary, replace(work, choice={"preset": "usual"}), 8, 0.05))
+        # λ changes only a few of the decisions, so there is a caller for every row.
+        asyncio.run(measure(server, our_clients.unary, replace(work, choice={"preset": "usual"}), ROWS, 0.05))
 
 
 @pytest.mark.parametrize("name", ["unary", "json_rest"])

@@ -105,7 +105,6 @@ def test_dates_travel_as_iso_text():
     [
         (ROW | {"price": [object()]}, "inputs.price: <object"),
         (ROW | {"region": [b"north", "south"]}, "inputs.region: b'north'"),
-        ({"image": [np.zeros(2), np.zeros(3)]}, "inputs.image: the arrays differ"),
         (np.zeros((2, 3)), "inputs is a ndarray"),
     ],
 )

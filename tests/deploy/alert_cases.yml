@@ -109,3 +109,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, model: churn, version: "2", output: left}
             exp_annotations: {summary: "churn decides left at another rate than on its held-out rows."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'yoto_preset_status{model="churn", preset="safe", status="unclear"}', values: 1x12}
+      - {series: 'yoto_preset_status{model="churn", preset="bold", status="unreachable"}', values: _ 1x12}
+      - {series: 'yoto_logged_rows_total{model="churn", result="dropped"}', values: 0+10x12}
+      - {series: 'yoto_logged_rows_total{model="sales", result="written"}', values: 0+10x12}
+    alert_rule_test:
+      - {alertname: YotoLogDropping, eval_time: 2m}
+      - {alertname: YotoGoalNotMet, eval_time: 0m}
+      - alertname: YotoGoalNotMet
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: ticket, model: churn, preset: bold, status: unreachable}
+            exp_annotations: {summary: "On recent outcomes, preset bold of churn: unreachable."}
+      - alertname: YotoLogDropping
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: ticket, model: churn}
+            exp_annotations: {summary: "The prediction log of churn keeps dropping rows."}

@@ -2,14 +2,17 @@
 
 import asyncio
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 
 from tests.support.bundles import demand_bundle, digit_pixels
 from tests.support.serving import FAIR, ROW, Server, assert_same
 from yoto.v1 import inference_pb2 as pb
+from yoto.v1.inference_pb2_grpc import InferenceStub
 from yoto_client import InputWarning
 from yoto_client.replies import prediction, swept
 from yoto_client.requests import predict_message, sweep_message
@@ -93,28 +96,26 @@ def test_calls_of_one_form_are_read_once(served, monkeypatch, model):
 @pytest.mark.parametrize("stage", ["parsing", "running"])
 @pytest.mark.parametrize("interface", ["gRPC", "REST"])
 def test_small_calls_pass_a_large_one(tmp_path, monkeypatch, stage, interface):
-    entered, released = (asyncio.Event(), asyncio.Event())
+    entered, released = threading.Event(), threading.Event()
     large = {name: values * 50_000 for name, values in ROW.items()}
 
     def held(function, is_large):
         def wrapped(*arguments):
             if is_large(*arguments):
-                server.run(set_and_wait())
+                entered.set()
+                assert released.wait(30)
             return function(*arguments)
 
         return wrapped
 
-    async def set_and_wait():
-        entered.set()
-        await released.wait()
-
-    async def release():
-        released.set()
-
     def call(inputs):
-        if interface == "gRPC":
-            return server.client.predict("m", inputs).outputs["demand"]
-        return server.http.post("/v1/models/m/predict", json={"inputs": inputs}).json()["outputs"]["demand"]
+        if interface == "REST":
+            return server.http.post("/v1/models/m/predict", json={"inputs": inputs}).json()["outputs"][
+                "demand"
+            ]
+        with grpc.insecure_channel(server.address) as channel:
+            message = pb.PredictRequest(model="m", json_inputs=json.dumps(inputs))
+            return prediction(InferenceStub(channel).Predict(message)).outputs["demand"]
 
     if stage == "parsing":
         monkeypatch.setattr(json_text, "load_in_pieces", held(json_text.load_in_pieces, lambda _: True))
@@ -122,11 +123,9 @@ def test_small_calls_pass_a_large_one(tmp_path, monkeypatch, stage, interface):
         monkeypatch.setattr(Predictor, "run", held(Predictor.run, lambda _, calls: calls[0].rows > 1))
     with Server(tmp_path, {"m": demand_bundle()}) as server, ThreadPoolExecutor(1) as pool:
         slow = pool.submit(call, large)
-        server.run(entered.wait())
-        try:
-            (small,) = call(ROW)
-        finally:
-            server.run(release())
+        assert entered.wait(30)
+        (small,) = call(ROW)
+        released.set()
         np.testing.assert_allclose(slow.result(), [small] * 50_000, rtol=1e-5)
 
 

@@ -154,8 +154,9 @@ def _split(reply: pb.PredictResponse, calls: list[_Call]) -> list[Prediction]:
         rows = slice(start, start + call.rows)
         outputs = {name: values[rows] for name, values in whole.outputs.items()}
         weights = weights_of_rows(whole.weights, rows)
+        blanks, unseen, outside = counts["blanks"], counts["unseen"], counts["outside"]
         results.append(
-            Prediction(whole.model, whole.version, weights, outputs, **counts, classes=whole.classes)
+            Prediction(whole.model, whole.version, weights, outputs, blanks, unseen, outside, whole.classes)
         )
         start += call.rows
     return results

@@ -42,7 +42,7 @@ def report(error: BaseException, given_id: str | None) -> pb.Error:
     if request_id:
         log.info("request", request_id=request_id, status=code.name)
     message = str(error).encode()[:_LONGEST_MESSAGE].decode(errors="ignore")
-    cell = error.cell._asdict() if isinstance(error, InvalidInput) and error.cell else None
+    cell = pb.Cell(**error.cell._asdict()) if isinstance(error, InvalidInput) and error.cell else None
     return pb.Error(code=code.value[0], kind=kind.__name__, message=message, cell=cell)
 
 

@@ -83,7 +83,8 @@ class _Stream:
                 while self._replies:
                     await self._write()
         finally:
-            for future in (self._reader, *self._answering):
+            self._reader.cancel()
+            for future in self._answering:
                 future.cancel()
         if self._stopped_by:
             raise self._stopped_by

@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from yoto_service.base.access import Access
@@ -75,9 +76,10 @@ def _complete_openapi(app: FastAPI) -> None:
         if app.openapi_schema:
             return app.openapi_schema
         document = describe()
-        models = {model for route in _PLAIN_ROUTES for model in (route.body, route.reply) if model}
+        models: list[type[BaseModel]] = [Problem]
+        models += [model for route in _PLAIN_ROUTES for model in (route.body, route.reply) if model]
         _, schemas = models_json_schema(
-            [(model, "validation") for model in (*models, Problem)],
+            [(model, "validation") for model in models],
             ref_template="#/components/schemas/{model}",
         )
         document["paths"] = openapi_paths(_PLAIN_ROUTES) | document["paths"]

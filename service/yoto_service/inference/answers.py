@@ -7,6 +7,7 @@ from yoto_engine.formats.calls import Outputs
 from yoto_spec.api.requests import Counts, Positions
 from yoto_spec.datasets import unseen_notes
 from yoto_spec.job.weights import Resolved
+from yoto_spec.model.monitoring import Logging
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -16,6 +17,8 @@ class Choice:
     #: As metrics name it: `weights`, `goal`, `default`, `data` or `preset:<name>`.
     label: str
     defaults: dict[str, float] | None
+    #: Set if the model logs its predictions.
+    logging: Logging | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -10,9 +10,10 @@ from typing import Any
 from yoto_service.inference.answers import Answer, Choice
 from yoto_service.inference.executor import AdaptiveExecutor
 from yoto_spec.api.requests import Request
+from yoto_spec.errors import YotoError
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class QueuedCall:
     request: Request
     choice: Choice
@@ -84,7 +85,8 @@ class Batcher:
             return [(answer, call.render(answer)) for call, answer in zip(batch, answers, strict=True)]
         except Exception as error:
             if len(batch) == 1:
-                return [error]
+                # A traceback would keep the request, which may be large, until the garbage collector ran.
+                return [error.with_traceback(None) if isinstance(error, YotoError) else error]
         half = len(batch) // 2
         return self._run(batch[:half]) + self._run(batch[half:])
 

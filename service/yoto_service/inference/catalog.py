@@ -15,6 +15,7 @@ from typing import TypeVar
 import structlog
 
 from yoto_service.base.settings import ServiceSettings
+from yoto_service.inference.prediction_log import PredictionLog
 from yoto_service.inference.routes import Route
 from yoto_service.inference.single_flight import SingleFlight
 from yoto_service.inference.versions import LoadedVersion, load_predictor
@@ -37,8 +38,9 @@ _LATEST = f"@{LATEST}"
 
 
 class Catalog:
-    def __init__(self, models: ModelStore, settings: ServiceSettings) -> None:
+    def __init__(self, models: ModelStore, settings: ServiceSettings, prediction_log: PredictionLog) -> None:
         self._models = models
+        self._prediction_log = prediction_log
         self._settings = settings
         self._routes: dict[str, Route] = {}
         #: For each route, the number of the read that it came from. A log's numbers repeat after a restore.
@@ -129,10 +131,10 @@ class Catalog:
 
     async def _first_sound(self, ref: str, versions: list[Version]) -> tuple[LoadedVersion, YotoError | None]:
         """The first of the versions that is not damaged, and the first one's damage if it was passed over."""
-        damage = []
+        damage: list[Unreadable] = []
         for version in versions:
             try:
-                return await self._loaded(ref, version), next(iter(damage), None)
+                return await self._loaded(ref, version), damage[0] if damage else None
             except Unreadable as error:
                 damage.append(error)
         raise damage[0]
@@ -164,7 +166,9 @@ class Catalog:
             loop.call_later(_RETRY_SECONDS, self._damaged.pop, key)
             raise
         log.info("loaded", model=model, version=number, runtime=predictor.runtime)
-        return LoadedVersion(model, number, checksum, predictor, self._settings.max_batch_rows)
+        return LoadedVersion(
+            model, number, checksum, predictor, self._settings.max_batch_rows, self._prediction_log
+        )
 
     def _keep(self, ref: str, error: YotoError) -> Route:
         """Go on with the route in use despite an error, or raise the error if there is none."""

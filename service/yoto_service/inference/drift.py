@@ -51,7 +51,7 @@ class DriftMonitor:
         self._lock = threading.Lock()
         self._waiting: list[_Rows] = []
         self._waiting_rows = 0
-        self._second = self._allowance = 0
+        self._second, self._allowance = 0, _ROWS_PER_SECOND
         self._faded_rows = 0.0
 
     def observe(self, call: Call, outputs: Outputs) -> None:
@@ -99,7 +99,7 @@ class DriftMonitor:
 
 
 class _InputCounts:
-    """The faded histograms of all inputs, as arrays with one row for each input."""
+    """The faded histogram of each input, beside that of training."""
 
     def __init__(self, distributions: dict[str, Distribution]) -> None:
         self._names = list(distributions)

@@ -157,7 +157,7 @@ def _sweep_response(readable: bool, answers: list[Answer]) -> pb.SweepResponse:
 
 def _response(kind: type[R], answer: Answer) -> R:
     """A response with the fields that a prediction and a sweep have in common."""
-    response = kind.FromString(_constant_fields(kind, answer.source))
+    response = kind.FromString(_constant_fields(kind is pb.SweepResponse, answer.source))
     if any(answer.counts.values()):
         for field, counts in answer.counts.items():
             getattr(response, field).update(counts)
@@ -166,7 +166,8 @@ def _response(kind: type[R], answer: Answer) -> R:
 
 
 @lru_cache(1024)
-def _constant_fields(kind: type[R], source: Source) -> bytes:
-    """Parsing these fields is several times quicker than setting them."""
+def _constant_fields(is_sweep: bool, source: Source) -> bytes:
+    """The fields that all of an operation's responses share. Parsing them is quicker than setting them."""
+    kind = pb.SweepResponse if is_sweep else pb.PredictResponse
     classes = {name: pb.Labels(labels=labels) for name, labels in source.classes.items()}
     return kind(model=source.model, version=source.version, classes=classes).SerializeToString()

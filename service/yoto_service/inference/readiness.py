@@ -1,5 +1,7 @@
 """Whether a server should be sent calls."""
 
+from collections.abc import Sequence
+
 import structlog
 
 from yoto_service.inference.catalog import Catalog
@@ -51,7 +53,7 @@ class Readiness:
         self._last_cause = None
         return None
 
-    async def _load_any(self, names: list[str]) -> str | None:
+    async def _load_any(self, names: Sequence[str]) -> str | None:
         """Load one of the models. If there are some and none loads, give the first one's error."""
         cause = None
         for name in names:

@@ -49,13 +49,17 @@ class Route:
 
     async def choose(self, request: Request) -> Choice:
         """Work out a request's choice of λ, which may mean resolving a goal."""
+        defaults: dict[str, float] | None
         if request.goal is not None:
-            choice = Choice("goal", (await self.goal(goal_json(request.goal))).weights)
+            label = "goal"
+            defaults = (await self.goal(goal_json(request.goal))).weights
         elif request.preset is not None:
-            choice = Choice(f"preset:{request.preset}", await self.preset(request.preset))
+            label = f"preset:{request.preset}"
+            defaults = await self.preset(request.preset)
         else:
-            given = request.weights or {}
-            choice = Choice("weights" if given else "default", await self.defaults(given))
+            label = "weights" if request.weights else "default"
+            defaults = await self.defaults(request.weights or {})
+        choice = Choice(label, defaults, self.state.logging)
         _make_room(self._choices)
         return self._choices.setdefault(self._choice_key(request), choice)
 
@@ -68,6 +72,8 @@ class Route:
     async def preset(self, name: str) -> dict[str, float]:
         """Every term's weight under a preset."""
         preset = self.state.preset(name)
+        if followed := preset.followed_weights(self.version.number):
+            return followed
         try:
             if preset.goal:
                 return (await self.goal(preset.goal.model_dump_json().encode())).weights

@@ -1,19 +1,20 @@
 """From a batch of requests to their answers."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from yoto_engine.formats.calls import Call, Outputs
-from yoto_engine.formats.ports import Values, port_type
+from yoto_engine.formats.ports import Inputs, Values, port_type
 from yoto_engine.inference.predictor import Predictor
 from yoto_service.inference.answers import Answer, Source
 from yoto_service.inference.batching import QueuedCall
 from yoto_service.inference.drift import DriftMonitor
+from yoto_service.inference.prediction_log import LoggedCall, PredictionLog
 from yoto_service.inference.sweeps import SweepPoint
 from yoto_spec.api.requests import Counts, Request, counts_by_request, merge, weights_of_rows
 from yoto_spec.datasets import label_key
@@ -26,15 +27,30 @@ class RawTextRequest(Request):
     """A request whose text came as UTF-8 bytes, which only the model's ports can tell from files."""
 
 
+class _Group(NamedTuple):
+    """Calls that were merged, their inputs end to end, and the model's form of those."""
+
+    members: list[QueuedCall]
+    inputs: Inputs
+    call: Call
+
+
 class OperationRunner:
     """Answers requests to one operation of a version. Its methods may run in any thread."""
 
     def __init__(
-        self, model: str, number: int, name: str, predictor: Predictor, drift: DriftMonitor | None
+        self,
+        model: str,
+        number: int,
+        name: str,
+        predictor: Predictor,
+        drift: DriftMonitor | None,
+        log: PredictionLog,
     ) -> None:
         self._predictor = predictor
         self._drift = drift if drift and drift.operation == name else None
-        operation = predictor.manifest.operations[name]
+        self._log = log
+        self._operation = operation = predictor.manifest.operations[name]
         classes = {
             port.name: list(map(str, port.labels))
             for port in operation.outputs
@@ -48,28 +64,14 @@ class OperationRunner:
         self._texts = {label_key(port.name) for port in operation.inputs if port_type(port).takes_text}
 
     def answer(self, batch: Sequence[QueuedCall]) -> list[Answer]:
-        """Answer a batch with one run of the network, or raise the error of any call in it.
-
-        Requests of the same form are merged, so that their inputs are read column by column.
-        """
-        groups: defaultdict[Hashable, list[int]] = defaultdict(list)
-        for index, queued in enumerate(batch):
-            can_merge = self._merges and queued.merge_key is not None
-            groups[(queued.merge_key, queued.choice) if can_merge else index].append(index)
-
-        calls = []
-        sizes = [[batch[index].rows for index in group] for group in groups.values()]
-        for group, rows in zip(groups.values(), sizes, strict=True):
-            request = merge([batch[index].request for index in group], rows)
-            calls.append(self._prepare(request, request.weights or {}, batch[group[0]].choice.defaults))
-
-        answers: list[Any] = [None] * len(batch)
-        for group, rows, call, outputs in zip(groups.values(), sizes, calls, self._run(calls), strict=True):
-            if self._drift:
-                self._drift.observe(call, outputs)
-            for index, answer in zip(group, self._split(call, outputs, rows), strict=True):
-                answers[index] = answer
-        return answers
+        """Answer a batch with one run of the network, or raise the error of any call in it."""
+        groups = [self._merge(members) for members in self._group(batch)]
+        answers: dict[QueuedCall, Answer] = {}
+        for group, outputs in zip(groups, self._run([group.call for group in groups]), strict=True):
+            self._observe(group, outputs)
+            sizes = [member.rows for member in group.members]
+            answers.update(zip(group.members, self._split(group.call, outputs, sizes), strict=True))
+        return [answers[queued] for queued in batch]
 
     def sweep(self, request: Request, points: Sequence[SweepPoint]) -> list[Answer]:
         """Answer the same inputs, which are read once, at each λ."""
@@ -87,6 +89,38 @@ class OperationRunner:
         """Whether the size of a request tells how long it takes. That of a compressed image does not."""
         inputs = request.inputs if isinstance(request.inputs, dict) else {}
         return not self._any_size and all(type(inputs.get(name)) is np.ndarray for name in self._files)
+
+    def _group(self, batch: Sequence[QueuedCall]) -> Iterable[list[QueuedCall]]:
+        """Sort calls into those that can be merged."""
+        groups: defaultdict[Hashable, list[QueuedCall]] = defaultdict(list)
+        for queued in batch:
+            can_merge = self._merges and queued.merge_key is not None
+            groups[(queued.merge_key, queued.choice) if can_merge else queued].append(queued)
+        return groups.values()
+
+    def _merge(self, members: list[QueuedCall]) -> _Group:
+        """Read requests as one, column by column."""
+        request = merge([member.request for member in members], [member.rows for member in members])
+        call = self._prepare(request, request.weights or {}, members[0].choice.defaults)
+        return _Group(members, request.inputs, call)
+
+    def _observe(self, group: _Group, outputs: Outputs) -> None:
+        """Count rows for drift, and log them if the model asks for it."""
+        if self._drift:
+            self._drift.observe(group.call, outputs)
+        choice = group.members[0].choice
+        if choice.logging:
+            logged = LoggedCall(
+                self._source.model,
+                self._source.version,
+                self._operation,
+                choice.logging.id_column,
+                choice.label,
+                group.inputs,
+                group.call,
+                outputs,
+            )
+            self._log.add(logged, sum(member.size for member in group.members))
 
     def _prepare(self, request: Request, weights: Given, defaults: dict[str, float] | None) -> Call:
         inputs = request.inputs

@@ -12,6 +12,7 @@ from yoto_service.base.settings import ServiceSettings
 from yoto_service.inference.answers import Answer, Choice
 from yoto_service.inference.catalog import Catalog
 from yoto_service.inference.descriptions import describe
+from yoto_service.inference.prediction_log import PredictionLog
 from yoto_service.inference.queues import Queues
 from yoto_service.inference.readiness import Readiness
 from yoto_service.inference.routes import Route
@@ -27,6 +28,7 @@ from yoto_spec.model.state import Version
 from yoto_spec.names import Ref
 from yoto_store.blob.files import Files
 from yoto_store.blob.models import ModelStore
+from yoto_store.blob.predictions import PredictionStore
 
 T = TypeVar("T")
 
@@ -42,11 +44,15 @@ class InferenceService:
 
     def __init__(self, settings: ServiceSettings, models: ModelStore | None = None) -> None:
         self.limits = settings.limits
-        self._catalog = catalog = Catalog(models or ModelStore(Files.open(settings)), settings)
+        self.prediction_log = PredictionLog(PredictionStore.open(settings))
+        self._catalog = catalog = Catalog(
+            models or ModelStore(Files.open(settings)), settings, self.prediction_log
+        )
         self._by_hash = VersionByHash()
         self._queues = Queues(settings.max_queued_calls, settings.max_queued_bytes)
         self.readiness = Readiness(catalog)
         self.metrics = Metrics(lambda: [each.usage for each in catalog.versions()], catalog.stale_references)
+        self.metrics.add(self.prediction_log)
 
     def predict(self, request: Request, size: int, render: Callable[[Answer], T]) -> asyncio.Future[T]:
         """Queue a prediction. It is no coroutine, so that a call need not have a task of its own."""

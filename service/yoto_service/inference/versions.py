@@ -13,6 +13,7 @@ from yoto_service.inference.answers import Answer, Choice
 from yoto_service.inference.batching import Batcher, QueuedCall
 from yoto_service.inference.drift import DriftMonitor
 from yoto_service.inference.executor import LARGE_BYTES, AdaptiveExecutor
+from yoto_service.inference.prediction_log import PredictionLog
 from yoto_service.inference.runner import OperationRunner
 from yoto_service.inference.sweeps import SweepPoint
 from yoto_spec.api.requests import Request, merge_key
@@ -53,7 +54,9 @@ class LoadedVersion:
     It is never closed. Calls in progress hold it, and its memory and threads are freed with the last of them.
     """
 
-    def __init__(self, model: str, number: int, checksum: str, predictor: Predictor, most_rows: int) -> None:
+    def __init__(
+        self, model: str, number: int, checksum: str, predictor: Predictor, most_rows: int, log: PredictionLog
+    ) -> None:
         self.model = model
         self.number = number
         #: Of its manifest. After the store is restored from a backup, a number may stand for other files.
@@ -71,7 +74,7 @@ class LoadedVersion:
             model, number, manifest.space, footprint(manifest), drift.scores if drift else None
         )
         self._operations: dict[str | None, OperationRunner] = {
-            name: OperationRunner(model, number, name, predictor, drift) for name in manifest.operations
+            name: OperationRunner(model, number, name, predictor, drift, log) for name in manifest.operations
         }
         self._default = self._operations[next(iter(manifest.operations))]
         # Large calls have a queue and a thread of their own, so that small ones do not wait behind them.

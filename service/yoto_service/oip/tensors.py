@@ -35,7 +35,7 @@ def shape_of(values: Values) -> list[int]:
     return [len(values)] if isinstance(values, list) else list(values.shape)
 
 
-def as_bytes(values: list[str] | list[bytes]) -> list[bytes]:
+def as_bytes(values: Sequence[Any]) -> list[bytes]:
     return [value.encode() if isinstance(value, str) else value for value in values]
 
 

@@ -4,7 +4,7 @@ A call costs far more than a small model spends on a row, and each row may have 
 asynchronous client and the server join concurrent requests end to end, and share out the answer.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from itertools import chain
 from operator import attrgetter
@@ -26,7 +26,7 @@ GoalLike = Goal | Mapping[str, Any] | bytes
 COUNTED = ("blanks", "unseen", "outside")
 #: For each kind in `COUNTED`, and each input that had such values: how many, or in which rows.
 Counts = dict[str, dict[str, int]]
-Positions = Mapping[str, Mapping[str, Sequence[int]]]
+Positions = Mapping[str, Mapping[str, Iterable[int]]]
 
 _LIST = frozenset({list})
 _LIST_OR_ARRAY = frozenset({list, np.ndarray})
@@ -74,7 +74,8 @@ def merge_key(request: Request) -> tuple[Hashable | None, int]:
     if layout is None or type(weights) is not dict or not _NUMBERS.issuperset(map(type, weights.values())):
         return None, rows
     goal = None if request.goal is None else goal_json(request.goal)
-    return (type(request), _other_fields(request), goal, tuple(weights), layout), rows
+    key: tuple[object, ...] = type(request), _other_fields(request), goal, tuple(weights), layout
+    return key, rows
 
 
 def _layout(inputs: Any) -> tuple[Hashable | None, int]:
