@@ -36,8 +36,11 @@ class Call:
 class _PerThread(threading.local):
     """Calls at different λ can share one network. `torch.compile` traces this, but not a `ContextVar`."""
 
+    # At a graph break, the compiler would write to the instance's own dict and not to the thread's.
+    __slots__ = ()
+
     def __init__(self) -> None:
-        self.call: Call | None = None
+        self.call: Call | None = None  # type: ignore[misc]
 
 
 class Calls:

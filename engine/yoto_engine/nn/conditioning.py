@@ -1,10 +1,11 @@
 """Any module as a function of its inputs and λ."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -425,9 +426,9 @@ def _layouts_while_compiling(network: Conditioned, outline: Any, *tensors: Tenso
 
 def _length(weight: Any) -> int | None:
     """How many examples a weight is given for, or `None` if it is one number for all."""
-    if hasattr(weight, "shape"):
+    if isinstance(weight, Tensor | np.ndarray):
         return weight.shape[0] if weight.shape else None
-    return len(weight) if isinstance(weight, list | tuple) else None
+    return len(weight) if isinstance(weight, Sized) else None
 
 
 def _agree(expected: Tensor, found: Tensor) -> bool:

@@ -38,9 +38,9 @@ class Blocks(nn.Module):
         return first * second.exp()
 
 
-def trained(reentrant=None):
+def trained(reentrant=None, module=None):
     torch.manual_seed(0)
-    network = condition(Blocks(reentrant), {"a": (0.1, 10)})
+    network = condition(module or Blocks(reentrant), {"a": (0.1, 10)})
     for name, parameter in network.named_parameters():
         if ".film." in name:
             nn.init.normal_(parameter, std=0.1)
@@ -104,7 +104,7 @@ def test_it_compiles_as_one_graph_from_the_first_call(reentrant):
         sum(outputs).sum().backward()
     assert_close(gradients(network), gradients(eager))
     assert len(graphs) == 1
-    for weights in ({"a": 7}, {"a": torch.tensor([0.1, 1, 3, 10])}):
+    for weights in ({"a": 7.0}, {"a": 2.5}, {"a": torch.tensor([0.1, 1, 3, 10])}):
         assert_close(compiled(inputs, weights=weights), eager(inputs, weights=weights))
     with network.at({"a": 3}):
         assert_close(compiled(inputs), eager(inputs, weights={"a": 3}))
@@ -125,6 +125,30 @@ def test_a_whole_step_compiles():
     with network.unconditioned():
         base = network(inputs)
     assert_close(difference, network(inputs, weights={"a": drawn}) - base)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_weights_outlast_a_graph_break():
+    class Broken(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gru, self.head = nn.GRU(3, 4, batch_first=True), nn.Linear(4, 1)
+
+        def forward(self, x):
+            return self.head(self.gru(x)[0])  # the compiler does not trace recurrent layers
+
+    def step(network, inputs, weights):
+        with network.at(weights):
+            return network(inputs)
+
+    torch.compiler.reset()
+    network, inputs = trained(module=Broken()), torch.randn(3, 5, 3)
+    compiled, compiled_step = (torch.compile(each, backend="eager") for each in (network, step))
+    for weights in (network.draw(3), network.draw(3), {"a": 0.5}, {"a": 2.5}):
+        expected = network(inputs, weights=weights)
+        assert_close(compiled(inputs, weights=weights), expected)
+        assert_close(compiled_step(network, inputs, weights), expected)
+    assert_close(network(inputs), network(inputs, weights={"a": 1}))
 
 
 def test_a_compiled_network_refuses_a_weight_out_of_range():
