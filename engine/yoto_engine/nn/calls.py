@@ -40,7 +40,7 @@ class _PerThread(threading.local):
     __slots__ = ()
 
     def __init__(self) -> None:
-        self.call: Call | None = None  # type: ignore[misc]
+        self.call: Call | None = None
 
 
 class Calls:
@@ -98,12 +98,12 @@ class Calls:
     def _switch_to(self, call: Call | None) -> None:
         self._thread.call = call
         if not torch.compiler.is_compiling() and _backward_node() is None:
-            self._history.append((torch.autograd._get_sequence_nr(), call))
+            self._history.append((torch.autograd._get_sequence_nr(), call))  # type: ignore[attr-defined]
 
 
 def _backward_node() -> int | None:
     """The number of the autograd node that this thread is running, if any."""
     if torch.compiler.is_compiling():
         return None
-    node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+    node = torch._C._current_autograd_node()
     return None if node is None else int(node._sequence_nr())

@@ -95,19 +95,14 @@ class Conditioned(nn.Module):
         self._prober = Prober()
         self._kept_in_eval: list[nn.Module] = earlier._kept_in_eval if earlier else self._frozen_in_eval()
 
-        if earlier is None:
-            if any(isinstance(each, Attached) for each in module.modules()):
-                raise InvalidInput("a part of the module is conditioned already; condition only the whole")
-        else:
-            if batch_axis is None:
-                self.batch_axis = earlier.batch_axis
-            if self._patterns == (None, None):
-                self._patterns = earlier._patterns
-        if (
-            earlier
-            and (earlier.space.ranges, earlier._patterns) == (space.ranges, self._patterns)
-            and space.ranges
-        ):
+        if earlier is None and any(isinstance(each, Attached) for each in module.modules()):
+            raise InvalidInput("a part of the module is conditioned already; condition only the whole")
+        if earlier and batch_axis is None:
+            self.batch_axis = earlier.batch_axis
+        if earlier and include is None and exclude is None:
+            self._patterns = earlier._patterns
+        has_same_ranges = earlier is not None and bool(space.ranges) and earlier.space.ranges == space.ranges
+        if earlier and has_same_ranges and earlier._patterns == self._patterns:
             self.conditioner: Conditioner = earlier.conditioner
             self._calls: Calls = earlier._calls
             self._placement: Placement = earlier._placement
@@ -122,18 +117,11 @@ class Conditioned(nn.Module):
     def _start_afresh(self, earlier_films: list[Attached]) -> None:
         for film in earlier_films:
             film.remove_from(self.module.get_submodule(film.name))
-        is_fixed = bool(self.space.terms) and not self.space.ranges
-        # A fixed model needs no FiLM, so its norms are not checked unless `include` asks for some.
-        self._placement = (
-            Placement() if is_fixed and not self._patterns[0] else place(self.module, *self._patterns)
-        )
-        if is_fixed:
-            # At fixed weights it is an ordinary network, in which an included frozen layer still learns.
-            frozen = frozen_modules(self.module)
-            for layer in map(self.module.get_submodule, self._placement.chosen):
-                if layer in frozen:
-                    folding.add_fixed_film(layer).to(next(self.module.parameters()).device)
+        if self.space.ranges or not self.space.terms:
+            self._placement = place(self.module, *self._patterns)
+        else:  # at fixed weights it stays an ordinary network
             self._placement = Placement()
+            self._let_included_layers_learn()
         width = code_width(self.module, self._placement)
         self.conditioner = Conditioner(self.space.ranges, damping(self.module, width), width)
         self.conditioner.to(next(self.module.parameters(), torch.empty(0)).device, torch.float32)
@@ -143,13 +131,22 @@ class Conditioned(nn.Module):
         for name, shifts in self._placement.chosen.items():
             self._attach(name, shifts)
 
+    def _let_included_layers_learn(self) -> None:
+        """Give a constant scale and shift to the frozen layers that would have had FiLM."""
+        include, exclude = self._patterns
+        if include is None:
+            return
+        frozen = frozen_modules(self.module)
+        for layer in map(self.module.get_submodule, place(self.module, include, exclude).chosen):
+            if layer in frozen:
+                folding.add_fixed_film(layer).to(next(self.module.parameters()).device)
+
     def _attach(self, name: str, shifts: bool) -> None:
-        self._films.append(
-            Attached(self._calls, name, self.module.get_submodule(name), shifts).to(self._like_code)
-        )
+        film = Attached(self._calls, name, self.module.get_submodule(name), shifts).to(self._like_code)
+        self._films.append(film)
         for part in self.module.modules():
             # Its shortcut for padded batches in evaluation mode would hand FiLM nested tensors.
-            if isinstance(part, nn.TransformerEncoder) and self._films[-1] in part.modules():
+            if isinstance(part, nn.TransformerEncoder) and film in part.modules():
                 part.use_nested_tensor = False
 
     def __getattr__(self, name: str) -> Any:
