@@ -21,7 +21,7 @@ def test_the_readmes_program_runs(tmp_path):
     write_csv(
         tmp_path / "customers.csv", {name: columns[name] for name in ("price", "stock", "region", "churn")}
     )
-    (program,) = python_blocks("README.md")
+    program = python_blocks("README.md")[0]
     program = program.replace("http://127.0.0.1:8000", stack.url).replace("127.0.0.1:50051", stack.grpc)
     done = subprocess.run(
         [sys.executable, "-c", program],
@@ -32,6 +32,10 @@ def test_the_readmes_program_runs(tmp_path):
         timeout=180,
     )
     assert done.stdout.startswith("['yes'] {"), done.stderr
+
+
+def test_the_readmes_network_is_the_one_that_the_manuals_tests_run():
+    assert python_blocks("README.md")[1:] == python_blocks("docs/own-task.md")[:1]
 
 
 def test_the_optimizers_page_fits_its_line():
