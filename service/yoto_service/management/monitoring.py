@@ -45,7 +45,8 @@ def add_outcomes(api: Context, name: str, request: OutcomesRequest) -> int:
 def newest_predictions(api: Context, name: str, limit: int) -> bytes:
     """A Parquet file of the newest logged predictions that have the same columns as the very newest."""
     api.inference.prediction_log.flush()
-    tables, rows = [], 0
+    tables: list[pa.Table] = []
+    rows = 0
     for table in api.predictions.newest_first(name, "predictions"):
         if rows >= limit or (tables and table.schema != tables[0].schema):
             break

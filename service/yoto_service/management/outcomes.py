@@ -1,8 +1,9 @@
 """Outcomes, and joining them to the logged predictions that they belong to."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from math import sqrt
 
@@ -79,7 +80,7 @@ class Window:
     #: When the newest outcome was posted.
     outcomes_until: datetime | None = None
     #: What became of the outcomes that were posted since the last window.
-    counts: OutcomeCounts = OutcomeCounts()  # noqa: RUF009 (it is frozen)
+    counts: OutcomeCounts = field(default_factory=OutcomeCounts)
     #: A decision whose rows get outcomes much less often than the others, such as `churn = no`.
     neglected: str | None = None
 
@@ -98,42 +99,38 @@ def join(
     posted = _in_order_of_posting(outcomes)
     if posted is None:
         return Window(pa.table({}))
-    times = posted["posted"].to_pylist()
-    waiting: dict[str, int] = {}  # each id's last outcome
-    new: set[int] = set()  # the new outcomes that are the first for their id, by the row that replaces them
-    repeated = 0
-    for row, key in enumerate(posted["id"].to_pylist()):
-        is_new = since is None or times[row] > since
-        if key not in waiting:
-            new.update([row] if is_new else [])
-        else:
-            repeated += is_new
-            if waiting[key] in new:
-                new.remove(waiting[key])
-                new.add(row)
-        waiting[key] = row
+    ids, times = posted["id"].to_pylist(), posted["posted"].to_pylist()
+    first_new = 0 if since is None else bisect_right(times, since)
+    new_ids = set(ids[first_new:]).difference(ids[:first_new])
+    waiting = {key: row for row, key in enumerate(ids)}  # the last outcome for each id
 
-    parts, decisions, unknown = [], _Decisions(operation), new.copy()
+    parts: list[pa.Table] = []
+    decisions, found = _Decisions(operation), 0
     for table in predictions:
-        is_full = sum(map(len, parts)) >= size
-        if not waiting or (is_full and not unknown):
+        # Once the window is full, reading on only tells late outcomes from unknown ones.
+        if not waiting or (found >= size and waiting.keys().isdisjoint(new_ids)):
             break
-        rows, outcome_rows = _match(table, waiting, times)
-        unknown.difference_update(outcome_rows)
-        if is_full or not _has_inputs(table, operation):
+        rows, outcome_rows = _take_waiting(table, waiting, times)
+        if found >= size or not _has_inputs(table, operation):
             continue
         if rows or parts:
             decisions.add(table, rows)
         if rows:
-            inputs = ["time", *(f"inputs.{port.name}" for port in operation.inputs)]
-            parts.append(table.select(inputs).take(rows).append_column("outcome", [outcome_rows]))
+            columns = ["id", "time", *(f"inputs.{port.name}" for port in operation.inputs)]
+            parts.append(table.select(columns).take(rows).append_column("outcome", [outcome_rows]))
+            found += len(rows)
 
-    kept = pa.concat_tables(parts).sort_by("time")[-size:] if parts else None
-    joined = len(new.intersection(kept["outcome"].to_pylist())) if kept else 0
+    table, joined = pa.table({}), 0
+    if parts:
+        kept = pa.concat_tables(parts).sort_by("time")[-size:]
+        table, joined = _with_outcomes(kept, posted), len(new_ids.intersection(kept["id"].to_pylist()))
+    unknown = len(new_ids & waiting.keys())
     counts = OutcomeCounts(
-        joined=joined, late=len(new) - len(unknown) - joined, repeated=repeated, unknown=len(unknown)
+        joined=joined,
+        late=len(new_ids) - joined - unknown,
+        repeated=len(ids) - first_new - len(new_ids),
+        unknown=unknown,
     )
-    table = _with_outcomes(kept, posted) if kept else pa.table({})
     return Window(table, times[-1], counts, decisions.neglected())
 
 
@@ -147,12 +144,12 @@ def _in_order_of_posting(outcomes: Iterable[pa.Table]) -> pa.Table | None:
     return pa.concat_tables(tables[::-1], promote_options="default").sort_by("posted") if rows else None
 
 
-def _match(
+def _take_waiting(
     table: pa.Table, waiting: dict[str, int], times: Sequence[datetime]
 ) -> tuple[list[int], list[int]]:
     """The rows of a table of predictions that have a waiting outcome, and those outcomes' rows.
 
-    An outcome stops waiting at the newest prediction with its id.
+    Those outcomes are removed from `waiting`, so each goes to the newest prediction with its id.
     """
     ids = table["id"].to_pylist()
     candidates = [row for row in reversed(range(len(ids))) if ids[row] in waiting]

@@ -60,7 +60,7 @@ class ModelStore:
         """A new feed of changes to the states that this store has given out."""
         return ChangeFeed(self._files, self._log)
 
-    def names(self) -> Sequence[str]:
+    def names(self) -> list[str]:
         """The names of the models, from one listing. Some may have been deleted, or have no version yet."""
         return self._files.folders("models")
 
