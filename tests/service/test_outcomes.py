@@ -14,7 +14,7 @@ from prometheus_client import generate_latest
 
 from tests.support.bundles import churn_bundle, demand_bundle, shop_columns
 from tests.support.serving import ROW, Server
-from tests.support.stack import publish
+from tests.support.stack import Up, publish
 from tests.support.waiting import wait_for
 from yoto_cli.stack.in_process import InProcess
 from yoto_client import Client
@@ -23,7 +23,7 @@ from yoto_service.inference import prediction_log
 from yoto_service.management.context import Context
 from yoto_service.management.following import LONGEST_STEP
 from yoto_service.management.upkeep import Upkeep
-from yoto_spec.errors import Conflict, InvalidInput, Unavailable
+from yoto_spec.errors import Conflict, Forbidden, InvalidInput, Unavailable
 from yoto_spec.model.monitoring import Logging, OutcomeCounts
 from yoto_store.blob.predictions import PredictionStore
 
@@ -226,3 +226,26 @@ def test_past_hours_are_merged_and_old_ones_expire(tmp_path):
         ["3"],
         ["1", "2"],
     ]
+
+
+def test_the_log_and_outcomes_need_a_manage_token_and_history_names_it(tmp_path):
+    publish(tmp_path, "demand", demand_bundle())
+    (tokens := tmp_path / "tokens").write_text("manage a-long-secret ana\npredict another-secret\n")
+    with (
+        Up(tmp_path, YOTO_TOKEN_FILE=str(tokens)) as up,
+        Client(up.url, token="a-long-secret") as manager,
+        Client(up.url, token="another-secret") as caller,
+    ):
+        manager.start_logging("demand")
+        assert list(manager.history("demand"))[-1].by == "ana"
+        columns, _ = predict(caller, 5)
+        outcomes = {"id": columns["id"], "demand": columns["demand"]}
+        for call in (
+            lambda client: client.logged_predictions("demand"),
+            lambda client: client.post_outcomes("demand", outcomes),
+            lambda client: client.monitor("demand"),
+        ):
+            with pytest.raises(Forbidden):
+                call(caller)
+            assert call(manager)
+    assert not any(b"secret" in path.read_bytes() for path in tmp_path.glob("store/models/demand/log/*"))

@@ -67,8 +67,8 @@ def evaluate(
     else:
         if known := rows - result.front.rows:
             say(f"{known:,} rows that trained or validated the model were left out.")
-        if by:
-            say(f"Values of {by} with fewer than 20 rows count only in the whole.")
+        if small := result.front.unmeasured:
+            say(f"These values of {by} have too few rows for a front of their own: {', '.join(small[:20])}.")
         say(f"A goal with `evaluation: {result.name}` rests on this.")
 
 

@@ -1,4 +1,4 @@
-"""`yoto parameters`."""
+"""`yoto parameters`: uploaded safetensors files for jobs to start from."""
 
 from pathlib import Path
 from typing import Annotated
