@@ -9,6 +9,7 @@ from tests.support import bundles
 from tests.support.bundles import SHOP_INPUTS, churn_bundle, demand_bundle, shop_columns, write_csv
 from tests.support.stack import publish, shared_stack
 from yoto_spec.errors import Conflict, InvalidInput, NotFound
+from yoto_spec.model.goals import Goal, resolve
 from yoto_spec.model.manifest import Bundle
 
 COVERED = {"minimize": "over", "subject_to": {"coverage": {"min": 0.7}}}
@@ -140,7 +141,11 @@ def test_an_evaluation_is_kept_and_goals_rest_on_it(client, make, newer):
     forecast = client.predict(model, rows, weights=chosen.weights).outputs["demand"]
     assert chosen.metrics["coverage"].value == pytest.approx(np.mean(rows["demand"] <= forecast), abs=0.004)
     north = client.resolve(model, COVERED | {"evaluation": f"{newer}/north"})
-    assert north.metrics in [point.metrics for point in result.groups["north"].points]
+    assert (
+        north.weights
+        == resolve(Goal.model_validate(COVERED), result.groups["north"]).weights
+        != chosen.weights
+    )
     with pytest.raises(NotFound, match="did you mean 'north'"):
         client.resolve(model, COVERED | {"evaluation": f"{newer}/nrth"})
 
