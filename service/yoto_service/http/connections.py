@@ -67,8 +67,11 @@ class Connections:
     async def enforce_deadlines(self) -> None:
         """Close overdue connections, until cancelled. A timer for each would cost every request."""
         while True:
+            before = monotonic()
             await asyncio.sleep(1)
             now = monotonic()
+            if now - before > 2:  # the loop was held up, and has not yet read what came in time
+                continue
             for connection in [each for each in self._open if each.is_overdue(now)]:
                 self._close(connection)
 

@@ -12,8 +12,6 @@ from yoto_spec.model.goals import Goal, Resolution
 from yoto_spec.model.manifest import ModelSize, Port
 from yoto_spec.schema import Record, Spec
 
-#: The operation that takes its version and its λ from the files that it is given.
-DECOMPRESS = "decompress"
 MOST_SWEEP_POINTS = 256
 #: The gRPC trailer that has the `Cell` message of the value that a call was refused for.
 CELL_TRAILER = "yoto-cell-bin"
