@@ -1,5 +1,6 @@
 """Tokens, origins and TLS."""
 
+import socket
 import ssl
 
 import grpc
@@ -154,7 +155,8 @@ def test_a_proxys_name_can_be_allowed():
         access.check_browser("models.example", "https://other.example")
 
 
-def test_tls_covers_both_ports(tmp_path):
+def test_tls_covers_both_ports(tmp_path, monkeypatch):
+    monkeypatch.setattr("yoto_service.http.server.GREETING_SECONDS", 2)
     authority = trustme.CA()
     issued = authority.issue_cert("127.0.0.1")
     ca, cert, key = (tmp_path / name for name in ("ca.pem", "cert.pem", "key.pem"))
@@ -176,6 +178,8 @@ def test_tls_covers_both_ports(tmp_path):
             server.client.predict("m", ROW)
         with pytest.raises(httpx.TransportError):
             server.http.get("/healthz")
+        with socket.create_connection(server.http_address.split(":"), timeout=30) as silent:
+            assert silent.recv(1) == b""
 
     for files in (
         {"tls_cert": cert},

@@ -24,6 +24,11 @@ def check_json(text: bytes, limits: Limits, row_depth: int = 3) -> None:
         JsonLimitChecker(limits, row_depth).feed(text)
 
 
+def without_escapes(text: bytes) -> bytes:
+    """JSON text without its escaped backslashes and quotes, so that each quote opens or closes a string."""
+    return text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
+
+
 def _is_plainly_within(text: bytes, limits: Limits) -> bool:
     """A quick test for a short text, which can only be too deep.
 
@@ -31,9 +36,7 @@ def _is_plainly_within(text: bytes, limits: Limits) -> bool:
     """
     if len(text) > limits.max_rows and len(text) > limits.max_columns:
         return False
-    if b"\\" in text:
-        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = text.translate(_ALL_SQUARE, _NOT_NESTING)
+    marks = without_escapes(text).translate(_ALL_SQUARE, _NOT_NESTING)
     outer = marks.replace(b'""', b"").replace(b"[]", b"").replace(b"[]", b"")
     return outer.count(b"[") + 2 <= limits.max_nesting
 
@@ -61,9 +64,9 @@ class JsonLimitChecker:
         """The brackets and commas outside strings."""
         if self._escaped:  # the last part ended in a backslash
             text = text[1:]
-        text = text.replace(b"\\\\", b"")
+        text = without_escapes(text)
         self._escaped = text.endswith(b"\\")
-        marks = np.frombuffer(text.replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
+        marks = np.frombuffer(text.translate(None, _NOT_STRUCTURE), np.uint8)
         quotes = marks == ord('"')
         quoted = np.logical_xor.accumulate(np.concatenate([[self._quoted], quotes]))
         self._quoted = bool(quoted[-1])

@@ -5,7 +5,7 @@ Here the text is cut at commas. Each piece becomes a document of its own when th
 open around it are opened before it and closed after it. Its members are then added to the real ones.
 
     the text     {"price": [1, 2   ,   3], "stock": [4   ,   5]}
-    the middle   {MARK: [MARK,  3], "stock": [4  , MARK]}
+    the middle   {BEFORE: [0,       3], "stock": [4   , AFTER]}
 """
 
 import re
@@ -13,6 +13,8 @@ from secrets import token_hex
 from typing import Any
 
 from pydantic_core import from_json
+
+from yoto_service.base.json_limits import without_escapes
 
 #: About half a millisecond of parsing.
 PIECE_BYTES = 48 * 1024
@@ -56,17 +58,11 @@ def _next_cut(text: bytes, start: int) -> tuple[int, bytes]:
     while True:
         comma = text.find(b",", search_from)
         end = len(text) if comma < 0 else comma
-        parts.append(_brackets_and_quotes(text[start:end]))
+        parts.append(without_escapes(text[start:end]).translate(None, _NOT_STRUCTURE))
         quotes += parts[-1].count(b'"')
         if comma < 0 or quotes % 2 == 0:
             return end, _STRING.sub(b"", b"".join(parts).replace(b'""', b""))
         start, search_from = end, max(text.find(b'"', end), end + 1)
-
-
-def _brackets_and_quotes(text: bytes) -> bytes:
-    if b"\\" in text:
-        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    return text.translate(None, _NOT_STRUCTURE)
 
 
 def _unmatched(brackets: bytes) -> bytes:
