@@ -1,4 +1,4 @@
-"""Rows below a table that are not data: totals, and remarks such as a source."""
+"""Rows at the ends of a table that are not data: totals, and remarks such as a source."""
 
 import math
 import re
@@ -7,8 +7,10 @@ from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from yoto_engine.formats import cells
+from yoto_engine.ingest import vectors
 from yoto_engine.ingest.chunks import Chunk, ReadContext, Row
 from yoto_engine.ingest.typing.column_stats import ColumnStats, Fit
 from yoto_spec.errors import quote
@@ -28,10 +30,13 @@ _REMARK = re.compile(
 def without_footer(
     chunks: Iterable[Chunk], stats: Mapping[str, ColumnStats], context: ReadContext
 ) -> Iterator[Chunk]:
-    """The chunks without the table's footer. The caller must add each to `stats` as it comes."""
+    """The chunks without totals and closing remarks. The caller must add each to `stats` as it comes."""
     held: Chunk | None = None
     rows = 0
-    for chunk in chunks:
+    for number, chunk in enumerate(chunks):
+        if number == 0 and _starts_with_total(chunk, context):
+            _note_summary(chunk, 0, context)
+            chunk = chunk.select(slice(1, None))
         if held is not None:
             rows += len(held.rows)
             yield held
@@ -61,31 +66,58 @@ def note_remarks(rows: list[Row], context: ReadContext) -> None:
     )
 
 
+def _note_summary(chunk: Chunk, at: int, context: ReadContext) -> None:
+    label = _label(_cells(chunk, at))
+    named = f" ({quote(label)})" if label else ""
+    context.notes.append(f"skipped row {chunk.rows[at]}{named}, which sums up the other rows")
+
+
+def _is_text(chunk: Chunk) -> bool:
+    return bool(chunk.columns) and all(pa.types.is_string(array.type) for array in chunk.columns.values())
+
+
+def _starts_with_total(chunk: Chunk, context: ReadContext) -> bool:
+    """Whether the table's first row is a total, judged against the rest of the first chunk."""
+    if len(chunk.rows) < 3 or not _is_text(chunk) or not _TOTAL.fullmatch(_label(_cells(chunk, 0))):
+        return False
+    rest = chunk.select(slice(1, None))
+    columns = [ColumnStats(context.options) for _ in rest.columns]
+    for column, array in zip(columns, rest.columns.values(), strict=True):
+        column.add(vectors.trim(array).dictionary_encode(), rest.rows)
+    return _is_summary(_cells(chunk, 0), columns, len(rest.rows))
+
+
 def _start_of_footer(chunk: Chunk) -> int:
     """The position from which a chunk's rows could be a footer, going by their text alone."""
     end = len(chunk.rows)
-    if not chunk.columns or not all(pa.types.is_string(array.type) for array in chunk.columns.values()):
-        return end
-    while end > max(0, len(chunk.rows) - LONGEST_FOOTER):
-        row = _cells(chunk, end - 1)
-        label = _label(row)
-        is_short = len(row) > 1 and not (row[0] and any(row[1:]))
-        if not (is_short or _TOTAL.fullmatch(label) or _SUMMARY.fullmatch(label) or _REMARK.match(label)):
-            break
+    while (
+        _is_text(chunk) and end > max(0, len(chunk.rows) - LONGEST_FOOTER) and _may_be_footer(chunk, end - 1)
+    ):
         end -= 1
     return end
 
 
+def _may_be_footer(chunk: Chunk, at: int) -> bool:
+    row = _cells(chunk, at)
+    if label := _label(row):
+        is_alone = len(row) > 1 and not any(row[1:])
+        return bool(is_alone or _TOTAL.fullmatch(label) or _SUMMARY.fullmatch(label) or _REMARK.match(label))
+    # A total without a label has only numbers, and a gap where the row above has a word.
+    return at > 0 and any(
+        not cell and _label([above]) for cell, above in zip(row, _cells(chunk, at - 1), strict=True)
+    )
+
+
 def _find_data(
     footer: Chunk, stats: Mapping[str, ColumnStats], rows: int, context: ReadContext
-) -> np.ndarray:
+) -> NDArray[np.bool_]:
     """Which of the last rows are data after all. `stats` describe the `rows` rows above them."""
     columns = [stats.get(name) or ColumnStats(context.options) for name in footer.columns]
     keep = np.ones(len(footer.rows), bool)
     for at, number in enumerate(footer.rows.tolist()):
         row = _cells(footer, at)
         if _is_summary(row, columns, rows):
-            context.notes.append(f"skipped row {number} ({quote(_label(row))}), which sums up the other rows")
+            _note_summary(footer, at, context)
             keep[at] = False
         elif _starts_remarks(row, columns):
             note_remarks(
@@ -101,6 +133,7 @@ def _find_data(
 
 
 def _is_summary(row: list[str], columns: list[ColumnStats], rows: int) -> bool:
+    """Whether a row holds the totals or the averages of the `rows` other rows, which `columns` describe."""
     label = _label(row)
     numbers = [
         (_number(cell, column.number), column.number) for cell, column in zip(row, columns, strict=True)
@@ -108,13 +141,12 @@ def _is_summary(row: list[str], columns: list[ColumnStats], rows: int) -> bool:
     numbers = [(value, fit) for value, fit in numbers if not math.isnan(value) and fit.good > 1]
     # A total must differ from the largest value, or a column of zeros and one number would prove it.
     sums = [math.isclose(value, fit.total, rel_tol=0.005) and fit.total != fit.high for value, fit in numbers]
-    if cells.is_value(label):
-        lacks_label = not row[0] and columns[0].filled == rows
-        return lacks_label and bool(sums) and all(sums)
+    has_gaps = any(not cell and column.filled == rows for cell, column in zip(row, columns, strict=True))
+    if not label:
+        return has_gaps and bool(sums) and all(sums)
     if label in columns[row.index(label)].sample:  # other rows have this label too
         return False
     if _TOTAL.fullmatch(label):
-        has_gaps = any(not cell and column.filled == rows for cell, column in zip(row, columns, strict=True))
         return any(sums) or has_gaps or any(value > fit.high + (fit.high - fit.low) for value, fit in numbers)
     means = [math.isclose(value, fit.total / fit.good, rel_tol=0.005) for value, fit in numbers]
     return bool(_SUMMARY.fullmatch(label) and numbers) and all(map(max, sums, means))
@@ -133,7 +165,8 @@ def _cells(chunk: Chunk, at: int) -> list[str]:
 
 
 def _label(row: list[str]) -> str:
-    return next(filter(None, row), "")
+    """A row's first cell that is a word."""
+    return next((cell for cell in row if not cells.is_value(cell) and not cells.is_mark(cell)), "")
 
 
 def _number(text: str, fit: Fit) -> float:

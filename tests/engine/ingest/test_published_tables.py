@@ -155,6 +155,8 @@ def test_without_the_file_only_changes_that_lose_nothing_are_made(read, tmp_path
         (["price,units,region", "USD,pieces,"], ["price", "units", "region"]),
         (["price,units,region", "float,int,text"], ["price", "units", "region"]),
         (["Sale,,Shop", "price,units,"], ["Sale price", "Sale units", "Shop"]),
+        (["Price,Which?,", ",Units,Region"], ["Price", "Which? Units", "Which? Region"]),
+        (["price,units,region", f"{sum(PRICES):.1f},{sum(UNITS)},Total"], ["price", "units", "region"]),
         (["2019,2021,region"], ["2019", "2021", "region"]),
     ],
 )
@@ -189,6 +191,8 @@ def test_a_header_is_told_from_data(read, content, first_name, rows):
     [
         (f"Total,{sum(PRICES):.1f},{sum(UNITS)},", 60),
         (f"All shops,{sum(PRICES):.1f},{sum(UNITS)},", 60),
+        (f",{sum(PRICES):.1f},{sum(UNITS)},Total", 60),
+        (f",{sum(PRICES):.1f},{sum(UNITS)},", 60),
         ("TOTAL:,45,20,", 60),
         ("Total,45,20,north", 61),  # a shop of that name
         ("All Saints,45,20,", 61),

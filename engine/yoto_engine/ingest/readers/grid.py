@@ -68,7 +68,16 @@ def _first_table_row(rows: _Rows) -> int:
     # A header over one column and an index that has no name is only half full.
     if full == 2 and (_has_values(rows[at]) or len(rows[at]) == 2):
         at = max((number for number, row in rows.items() if number < at and not row[0]), default=at)
-    return at
+    upper = rows.get(at - 1, [])
+    return at - 1 if _is_upper_header(upper, rows[at], _below(rows, at)) else at
+
+
+def _is_upper_header(upper: list[str], lower: list[str], body: list[list[str]]) -> bool:
+    """Whether a row has names that the fuller row below it lacks, as a survey's questions do."""
+    if len(upper) != len(lower) or sum(map(bool, upper)) < 2 or _has_values(upper):
+        return False
+    fills_gaps = any(name and not cell for name, cell in zip(upper, lower, strict=True))
+    return fills_gaps and continues_header(upper, lower, body, set())
 
 
 def _with_header(rows: _Rows, at: int, context: ReadContext) -> Header:
