@@ -45,12 +45,13 @@ def save(
     front: Front,
     calls: Sequence[NetworkCall],
     inputs: Mapping[str, InputDeclaration] | None = None,
+    notes: Sequence[str] = (),
 ) -> None:
     """Write a network's graph, parameters, ranges, front and tokenizers as a zip file.
 
     `calls` shows how the network is called, on a few batches. A failure leaves any file at `path` as it was.
     """
-    bundle = _bundle(network, front, calls, inputs or {})
+    bundle = _bundle(network, front, calls, inputs or {}, notes)
     inspect_saved(bundle, Limits())
     target = Path(path)
     partial = target.with_name(f".{target.name}.{os.getpid()}")
@@ -63,7 +64,11 @@ def save(
 
 
 def _bundle(
-    network: Conditioned, front: Front, calls: Sequence[NetworkCall], inputs: Mapping[str, InputDeclaration]
+    network: Conditioned,
+    front: Front,
+    calls: Sequence[NetworkCall],
+    inputs: Mapping[str, InputDeclaration],
+    notes: Sequence[str],
 ) -> Bundle:
     if not calls:
         raise InvalidInput(
@@ -88,6 +93,7 @@ def _bundle(
             "whatever differs between examples as a tensor"
         ) from error
 
+    module.indices = _index_inputs(module, batches[0])
     needed = _needed_axes(module, batches, inputs)
     accepted = accepted_axes(module, batches[0])
     offered = {name: axes if name in inputs else axes | accepted[name] for name, axes in needed.items()}
@@ -116,6 +122,7 @@ def _bundle(
         size=measure_size([parameters[name] for name in graph.parameters], files),
         runtime="onnx",
         spec=None,
+        notes=list(notes),
         front=front.model_copy(update={"supplied": True}),
         blueprint=None,
         graphs={OPERATION: graph.parameters},
@@ -146,6 +153,14 @@ def _check_rows_are_independent(module: UserModule, batch: Batch) -> None:
                 f"the network's {quote(name)} for one example depends on the others in its batch, and a "
                 "server batches the requests of different callers; keep the examples apart in evaluation mode"
             )
+
+
+def _index_inputs(module: UserModule, batch: Batch) -> set[str]:
+    """The inputs of integers in which the network refuses a negative one, as an embedding does."""
+    tensors = [port.name for port in module.inputs if port.dtype in ("int32", "int64")]
+    return {
+        name for name in tensors if not try_network(module, batch | {name: np.full_like(batch[name], -1)})
+    }
 
 
 def _needed_axes(

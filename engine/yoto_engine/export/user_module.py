@@ -25,6 +25,7 @@ Path = tuple[str | int, ...]
 
 # Given these, a model of transformers also computes a loss. A request has no answers to give it.
 _TRAINING_ONLY = ("labels",)
+_PAST_ANY_END = 2**31 - 1
 
 
 def map_tensors(change: Callable[[Path, Tensor], Any], value: Any, path: Path = ()) -> Any:
@@ -107,6 +108,8 @@ class UserModule(TensorModule):
         self._sources, self._texts = sources, texts
         #: The length that each of these texts is always padded to.
         self.fixed_lengths: dict[str, int] = {}
+        #: The inputs that must not be negative. ONNX would count such an index from the end.
+        self.indices: set[str] = set()
         self._outputs: dict[Path, tuple[str, int]] = {}
 
     def find_outputs(self, two_rows: Mapping[str, Array], three_rows: Mapping[str, Array]) -> None:
@@ -141,6 +144,8 @@ class UserModule(TensorModule):
             tensor = inputs[source.input]
             if source.role is not None:
                 tensor = self._text_tensor(source.input, source.role, tensor)
+            elif source.input in self.indices:
+                tensor = tensor.masked_fill(tensor < 0, _PAST_ANY_END)
             dtype = torch.float32 if is_half(source.dtype) else source.dtype
             return tensor.to(dtype).movedim(0, source.axis)
 

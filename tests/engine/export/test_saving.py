@@ -119,6 +119,8 @@ def test_a_recurrent_network_of_integers_with_its_steps_first(tmp_path):
         saved.predict([[1.5, 2]])
     with pytest.raises(InvalidInput, match=r"the network cannot take them .*idx=99"):
         saved.predict([[1, 99]])
+    with pytest.raises(InvalidInput, match="the network cannot take them"):
+        saved.predict([[1, -1]])
 
 
 class Masked(nn.Module):

@@ -53,6 +53,11 @@ def test_a_duration_is_its_seconds(values):
     np.testing.assert_array_equal(column(values, type="number"), [90, np.nan])
 
 
+def test_many_dates_are_read_as_a_few_are():
+    dates = ["2024-02-29", "1969-12-31T12:00:00", None]
+    np.testing.assert_array_equal(column(dates * 20, type="date"), [19_782, -0.5, np.nan] * 20)
+
+
 @pytest.mark.parametrize("repeats", [1, 500])
 def test_blanks_unseen_labels_and_numbers_outside_the_bounds_are_counted_and_located(repeats):
     reader = encoder(
