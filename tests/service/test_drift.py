@@ -1,6 +1,5 @@
 """Drift scores, against the thresholds of the alert rules."""
 
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +22,6 @@ THRESHOLDS = {
 @pytest.fixture(scope="module")
 def predictor():
     return Predictor(churn_bundle())
-
-
-@pytest.fixture(autouse=True)
-def _no_rate_limit(monkeypatch):
-    """Each call comes in a second of its own."""
-    monkeypatch.setattr(drift, "monotonic", count().__next__)
 
 
 def rows(number, seed, **changes):
@@ -60,6 +53,17 @@ def test_a_change_is_seen_within_a_thousand_rows_of_a_long_history(predictor, ch
     history = [rows(1000, seed) for seed in range(1, 21)]
     seen = list(alerts(predictor, history + [rows(100, seed, **change) for seed in range(21, 31)]))
     assert (seen[19], seen[-1]) == (set(), expected)
+
+
+def test_a_busy_model_counts_its_newest_rows(predictor, monkeypatch):
+    monkeypatch.setattr(drift, "_SHARE_OF_TIME", 1e-9)
+    monitor = drift.DriftMonitor(predictor.manifest, predictor.manifest.baseline)
+    changed = [rows(100, seed, price=lambda dollars: dollars * 100) for seed in range(10)]
+    for inputs in [rows(50_000, 11), *(rows(500, seed) for seed in range(12, 20)), *changed]:
+        call = predictor.prepare(inputs)
+        monitor.observe(call, *predictor.run([call]))
+        assert monitor._waiting_rows <= 1000
+    assert monitor.scores().inputs["price"] > THRESHOLDS["YotoInputDrift"]
 
 
 def test_at_most_one_of_a_hundred_runs_without_drift_raises_an_alert(predictor):

@@ -126,7 +126,7 @@ class Merger:
 
 
 def _row_bytes(columns: dict[str, Any]) -> int:
-    """About how much the first row holds in text, files and arrays."""
+    """Estimate a row's bytes from the text, files and arrays in the first one."""
     firsts = list(map(_FIRST, columns.values()))
     if np.ndarray in map(type, firsts):
         return sum(getattr(each, "nbytes", 0) or length_hint(each) for each in firsts)

@@ -70,16 +70,13 @@ class Access:
             )
 
     def check_browser(self, host: str, origin: str | None) -> None:
-        """Refuse what a page from elsewhere can make a browser send.
+        """Refuse a request that another site's page made a browser send.
 
         A form post or a fetch names that page in `Origin`. A page that points its own name at this machine
         (DNS rebinding) passes that check, but has its name in `Host`, and has no token.
         """
-        if (
-            not self.needs_token
-            and not _is_loopback(name := _hostname(f"//{host}"))
-            and name not in self._hosts
-        ):
+        name = _hostname(f"//{host}")
+        if not self.needs_token and not _is_loopback(name) and name not in self._hosts:
             raise Forbidden(
                 f"Host is {quote(host)}; call this server as localhost, or list it in YOTO_ALLOWED_HOSTS"
             )

@@ -57,8 +57,8 @@ class AccessMiddleware:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                marks = (b"x-request-id", request_id.encode()), (b"x-content-type-options", b"nosniff")
-                message["headers"] = [*message.get("headers", ()), *marks]
+                added = (b"x-request-id", request_id.encode()), (b"x-content-type-options", b"nosniff")
+                message["headers"] = [*message.get("headers", ()), *added]
             await send(message)
 
         structlog.contextvars.bind_contextvars(request_id=request_id)
@@ -75,6 +75,7 @@ class AccessMiddleware:
                 raise
             known = error if isinstance(error, YotoError) else unexpected(error, request_id)
             await problem(Request(scope), known)(scope, receive, send_with_id)
+        # Failures are logged, and so is every change.
         if status >= 400 or (needed == "manage" and scope["method"] != "GET"):
             log.info("request", call=repr(call[:200]), status=status)
         return None

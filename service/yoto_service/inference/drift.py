@@ -4,7 +4,9 @@ Rows are counted into the training histograms and then dropped. Old counts fade 
 score describes about the last thousand rows.
 """
 
+import math
 import threading
+from collections import deque
 from collections.abc import Sequence
 from time import monotonic
 from typing import NamedTuple
@@ -24,8 +26,9 @@ _MEMORY_ROWS = 500
 _FEWEST_ROWS = 200
 #: Counting has a fixed cost, so rows wait until there are this many.
 _ROWS_AT_ONCE = 128
-#: Rows past this rate are not counted, which bounds the cost of a busy model.
-_ROWS_PER_SECOND = 2_000
+#: Counting takes at most this share of the time. When rows come faster, only the newest ones wait for it.
+_SHARE_OF_TIME = 0.02
+_MOST_WAITING_ROWS = 1000
 #: A score leaves out what chance could explain, up to this many standard deviations.
 _DEVIATIONS = 3
 _POSITIVE_RATE = "positive_rate"
@@ -49,31 +52,27 @@ class DriftMonitor:
         self._decision = baseline.decision if has_rates else None
         self._decisions = _DecisionCounts(manifest) if self._decision else None
         self._lock = threading.Lock()
-        self._waiting: list[_Rows] = []
+        self._waiting: deque[_Rows] = deque()
         self._waiting_rows = 0
-        self._second, self._allowance = 0, _ROWS_PER_SECOND
+        self._resting_until = 0.0
         self._faded_rows = 0.0
 
     def observe(self, call: Call, outputs: Outputs) -> None:
-        """Count a call's rows, or an even sample of them if they come faster than the allowed rate."""
+        """Take in a call's rows, or an even sample of a large call's."""
+        decisions = outputs[self._decision.output] if self._decision else ()
+        rows = _Rows(call.arrays[COLUMNS], call.arrays[WEIGHTS], decisions)
+        if call.rows > _MOST_WAITING_ROWS:
+            step = math.ceil(call.rows / _MOST_WAITING_ROWS)
+            rows = _Rows(rows.columns[::step].copy(), rows.weights[::step].copy(), list(decisions[::step]))
         with self._lock:
-            if (second := int(monotonic())) != self._second:
-                self._second, self._allowance = second, _ROWS_PER_SECOND
-            if self._allowance <= 0:
-                return
-            rows = _Rows(
-                call.arrays[COLUMNS],
-                call.arrays[WEIGHTS],
-                outputs[self._decision.output] if self._decision else (),
-            )
-            if call.rows > _ROWS_PER_SECOND:
-                step = call.rows // _ROWS_PER_SECOND + 1
-                rows = _Rows(rows.columns[::step], rows.weights[::step], rows.decisions[::step])
             self._waiting.append(rows)
-            self._waiting_rows += call.rows
-            self._allowance -= call.rows
-            if self._waiting_rows >= _ROWS_AT_ONCE:
+            self._waiting_rows += len(rows.columns)
+            while self._waiting_rows > _MOST_WAITING_ROWS:
+                self._waiting_rows -= len(self._waiting.popleft().columns)
+            if self._waiting_rows >= _ROWS_AT_ONCE and monotonic() >= self._resting_until:
+                start = monotonic()
                 self._count()
+                self._resting_until = start + (monotonic() - start) / _SHARE_OF_TIME
 
     def scores(self) -> DriftScores:
         with self._lock:
@@ -88,7 +87,7 @@ class DriftMonitor:
     def _count(self) -> None:
         if not self._waiting:
             return
-        waiting, self._waiting, self._waiting_rows = self._waiting, [], 0
+        waiting, self._waiting, self._waiting_rows = self._waiting, deque(), 0
         columns = np.concatenate([rows.columns for rows in waiting])
         kept = np.exp(-len(columns) / _MEMORY_ROWS)
         self._faded_rows = kept * self._faded_rows + len(columns)
