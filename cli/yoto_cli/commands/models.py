@@ -192,7 +192,10 @@ def delete(
 def repair(name: ModelName, url: Url = None, home: Home = None, json: Json = False) -> None:
     """Go on without the lost entries of a model's log. If a backup has them, restore them instead."""
     with connect(url, home) as client:
-        show_records([client.repair_model(name)], _summary, json, "models")
+        repaired = client.repair_model(name)
+    show_records([repaired], _summary, json, "models")
+    if LIVE not in repaired.aliases:
+        remark(f"No version is live, so calls to {name} fail until you promote one.", "yellow")
     remark(
         "A lost change may have moved an alias or a preset, so check them. Lost versions have new numbers."
     )
