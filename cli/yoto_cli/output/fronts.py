@@ -26,11 +26,11 @@ def show_front(front: Front, title: str) -> None:
         leading=len(ranged) or 1,
     )
     if front.supplied:
-        say("These figures came with the pushed model, and were not measured here.")
+        remark("These figures came with the pushed model, and were not measured here.")
     if front.method:
-        say(front.method)
+        remark(front.method)
     if front.shifted:
-        say(f"These rows are unlike the training rows in {', '.join(front.shifted)}.")
+        remark(f"These rows are unlike the training rows in {', '.join(front.shifted)}.")
     if front.single_point and ranged:
         say("This front is practically one point: no loss or metric moves by more than its noise.")
 
