@@ -1,100 +1,143 @@
 // The questions that write a job.
 
-import { go, remember } from "../lib/address.js";
-import { fill, h } from "../lib/dom.js";
-import { count } from "../lib/format.js";
-import { field, nameInput, select, tick } from "../lib/forms.js";
-import { card, disclosure, notice } from "../lib/widgets.js";
-import { ask, recipesFor } from "./recipes.js";
+import { href } from "../lib/address.js";
+import { h } from "../lib/dom.js";
+import { count, moment } from "../lib/format.js";
+import { checkbox, field, radios, select, textInput } from "../lib/forms.js";
+import { card, hint, link, notice, row } from "../lib/widgets.js";
+import { hasRole, isLeftOut } from "./draft.js";
+import { recipesFor, recognise } from "./recipes.js";
 
-/** Calls `changed(job)` now and after each answer. The answers are kept in the address. */
-export function guideCard(context, query, changed) {
-  const { dataset, datasets } = context;
-  const recipes = recipesFor(context);
-  const given = { recipe: recipes.keys().next().value, model: dataset.name.replace(/[^\w.-]+/g, "").replace(/^[_.-]+/, "") || "model", ...Object.fromEntries(query) };
-  const ignored = new Set(JSON.parse(given.ignore ?? "[]"));
-  const dates = dataset.columns.filter((column) => column.type === "date").map((column) => column.name);
-  const questions = h("div", { class: "fields" });
+const TITLE = "What should each request be able to choose?";
+const PRIORITIES = [
+  [10, "High"],
+  [0, "Normal"],
+  [-10, "Low"],
+];
 
-  function write() {
-    const recipe = recipes.get(given.recipe);
-    const asked = recipe ? ask(recipe, context, given) : [];
-    const task = recipe?.task(Object.fromEntries(asked.map(({ name, answer }) => [name, answer]))) ?? {};
-    if (task.objectives && ignored.size) task.ignore = [...ignored];
-    leaving.hidden = !task.objectives;
-    const time = given.split ?? dates[0];
-    const split = dates.length ? (time ? { kind: "time", column: time } : { kind: "random" }) : undefined;
-    changed({ model: given.model, dataset: nameOf(dataset, context), task, split });
-    return asked;
-  }
+/** The labels of the controls that are on show for a job, by the key that each one writes. */
+export function guideLabels(job) {
+  const questions = recognise(job?.task)?.recipe.questions ?? [];
+  return {
+    dataset: "Dataset",
+    model: "Model name",
+    priority: "Priority",
+    "split.kind": "Rows to test on",
+    "split.column": "Rows to test on",
+    ...Object.fromEntries(questions.map(({ name, label }) => [name, label])),
+  };
+}
 
-  function showQuestions() {
-    const focused = questions.contains(document.activeElement) && document.activeElement.name;
-    const control = ({ name, options, answer }) => select({ name, onchange: answered }, options, answer);
-    fill(
-      questions,
-      write().map((question) => field(question.label, control(question))),
-    );
-    if (focused) questions.querySelector(`[name=${focused}]`).focus();
-  }
+/** The columns that the job would use, although it is not settled how to read them. */
+export function unsettledInputs(dataset, { task }) {
+  if (!task?.objectives) return [];
+  return dataset.columns.filter(({ name, unsettled }) => unsettled && !isLeftOut(task, name));
+}
 
-  function answered({ target: { name, value } }) {
-    given[name] = value;
-    remember({ [name]: value });
-    showQuestions();
-  }
-
-  function toggled({ target: { value, checked } }) {
-    ignored[checked ? "add" : "delete"](value);
-    remember({ ignore: ignored.size ? JSON.stringify([...ignored]) : null });
-    write();
-  }
-
-  const leaving = disclosure(
-    "Leave out columns",
+/** `errors` comes from `locate`, with `guideLabels`. */
+export function guideCard(draft, errors) {
+  const { job } = draft.read();
+  if (!job) return card(TITLE, notice("The questions come back when the JSON has been mended.", "warn"));
+  const dataset = draft.datasetOf(job);
+  const sources = draft.datasets.map((each) => [
+    each,
+    `${each.name} (${count(each.rows, "row")}, ${moment(each.created_at)})`,
+  ]);
+  const set = (key) => (value) => draft.edit((edited) => (edited[key] = value));
+  return card(
+    TITLE,
+    field(
+      "Dataset",
+      select(
+        dataset ?? String(job.dataset ?? ""),
+        sources,
+        (chosen) => chosen.id && draft.useDataset(chosen),
+      ),
+      { error: errors.at("dataset") },
+    ),
+    dataset && taskQuestions(draft, job, dataset, errors),
+    dataset && job.task?.objectives && inputQuestions(draft, job, dataset),
     h(
       "div",
-      { class: "row" },
-      dataset.columns.map(({ name }) =>
-        tick({ type: "checkbox", value: name, checked: ignored.has(name), onchange: toggled }, name),
-      ),
+      { class: "fields" },
+      field("Rows to test on", splitMenu(draft, job, dataset), {
+        error: errors.at("split.kind") ?? errors.at("split.column"),
+      }),
+      field("Priority", select(job.priority ?? 0, PRIORITIES, set("priority")), {
+        error: errors.at("priority"),
+      }),
     ),
-  );
-  const choices = Array.from(recipes, ([value, { title, text }]) =>
-    tick(
-      { type: "radio", name: "recipe", value, checked: value === given.recipe, onchange: answered },
-      h("strong", null, title),
-      h("span", { class: "hint" }, text),
-    ),
-  );
-  const splits = [
-    ...dates.map((name) => [name, `The latest rows, by ${name}`]),
-    ["", "Rows picked at random"],
-  ];
-  const sources = datasets.map((each) => [each.id, `${each.name} (${count(each.rows, "row")})`]);
-  const switched = (event) => go("train", null, { dataset: event.target.value });
-  showQuestions();
-  return card(
-    "What should each request be able to choose?",
-    field("Dataset", select({ name: "dataset", onchange: switched }, sources, dataset.id)),
-    choices.length
-      ? h("div", { class: "choices", role: "radiogroup", "aria-label": "Trade-off" }, choices)
-      : notice("No ready-made trade-off suits these columns. Write the task in the job."),
-    questions,
-    dates.length > 0 &&
-      field("Rows to test on", select({ name: "split", onchange: answered }, splits, given.split)),
-    field(
-      "Model name",
-      nameInput({ name: "model", value: given.model, required: true, oninput: answered }),
-      "Under a name that exists this adds a version, which goes live only when you promote it.",
-    ),
-    leaving,
+    field("Model name", textInput(job.model ?? "", set("model"), { required: true }), {
+      help: "Under a name that exists this adds a version, which goes live only when you promote it.",
+      error: errors.at("model"),
+    }),
   );
 }
 
-/** A name stands for its newest upload, so an older one goes by its id. */
-function nameOf(dataset, { datasets }) {
-  const isNewer = (other) =>
-    other.name === dataset.name && new Date(other.created_at) > new Date(dataset.created_at);
-  return datasets.some(isNewer) ? dataset.id : dataset.name;
+function taskQuestions(draft, { task }, dataset, errors) {
+  const context = { dataset, datasets: draft.datasets };
+  const { recipe, answers } = recognise(task) ?? {};
+  const recipes = [...new Set([...recipesFor(context), recipe])].filter(Boolean);
+  if (!recipes.length)
+    return notice("No ready-made trade-off suits these columns. Write the task in the JSON.");
+  const choices = recipes.map((each) => [
+    each,
+    [h("strong", null, each.title), h("span", { class: "hint" }, each.text)],
+  ]);
+  const question = ({ name, label, options }) =>
+    field(
+      label,
+      select(answers[name], options(context, answers), (answer) => draft.answer(name, answer, context)),
+      { error: errors.at(name) },
+    );
+  return [
+    radios("Trade-off", "choices", recipe, choices, (chosen) => draft.useRecipe(chosen, context)),
+    recipe
+      ? h("div", { class: "fields" }, recipe.questions.map(question))
+      : hint("The JSON has a task of your own. Choosing a trade-off replaces it."),
+  ];
+}
+
+function inputQuestions(draft, job, dataset) {
+  const { task } = job;
+  const tick = ({ name }) => checkbox(isLeftOut(task, name), (isOut) => draft.leaveOut(name, isOut), name);
+  const unsettled = unsettledInputs(dataset, job).map(({ name }) => name);
+  return [
+    h(
+      "fieldset",
+      { class: "field" },
+      h("legend", null, "Columns to leave out"),
+      row(dataset.columns.filter(({ name }) => !hasRole(task, name)).map(tick)),
+      hint("Leave out any that you will not know when you ask for a prediction."),
+    ),
+    unsettled.length > 0 &&
+      notice(
+        [
+          `It is not settled how to read ${unsettled.join(", ")}. `,
+          link(href("datasets", dataset.id), "Answer the dataset's questions"),
+          ", or leave that out.",
+        ],
+        "warn",
+      ),
+  ];
+}
+
+function splitMenu(draft, { split }, dataset) {
+  const columns = dataset?.columns ?? [];
+  const dates = columns.filter((column) => column.type === "date");
+  const repeated = columns.filter(
+    ({ type, distinct }) => type !== "image" && distinct > 2 && distinct < dataset.rows,
+  );
+  const option = (label, kind, column) => [JSON.stringify({ kind, column }), label];
+  const options = [
+    option("As suits the data"),
+    option("Rows picked at random", "random"),
+    ...dates.map(({ name }) => option(`The latest, by ${name}`, "time", name)),
+    ...repeated.map(({ name }) => option(`Those with a new ${name}`, "group", name)),
+  ];
+  const [chosen] = option("", split?.kind, split?.column);
+  return select(chosen, options, (value) => {
+    const { kind, column } = JSON.parse(value);
+    draft.split(kind, column);
+  });
 }

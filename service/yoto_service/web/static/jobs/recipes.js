@@ -1,7 +1,8 @@
 // Trade-offs in plain words, and the task that each stands for.
 //
 // A recipe is `{title, text, questions, task}`. A question is `{name, label, options}`, where
-// `options(context, answers)` lists what may be answered, best first, given the earlier answers.
+// `options(context, answers)` lists what may be answered, best first, given the earlier answers. Its name is
+// the key that holds the answer in the task's objectives, or in its `styles`.
 
 const SMALLEST_GROUP = 30;
 const YES = /^(yes|y|true|1)$/i;
@@ -43,7 +44,7 @@ const group = {
   },
 };
 const painting = {
-  name: "styles",
+  name: "style",
   label: "Dataset that holds the style's one picture",
   options: ({ datasets }) => [
     ...new Set(names(datasets.filter((each) => each.rows === 1 && hasPictures(each)))),
@@ -51,15 +52,17 @@ const painting = {
 };
 
 const supervised = (objectives) => ({ kind: "supervised", objectives });
-const both = (kinds, settings) =>
-  supervised(Object.fromEntries(kinds.map((kind) => [kind, { kind, ...settings }])));
 
 const RECIPES = {
   errors: {
     title: "Missed positives against false alarms",
     text: "Catch more of the cases that matter, or raise fewer false ones.",
     questions: [classTarget, positive],
-    task: (answers) => both(["false_negative", "false_positive"], answers),
+    task: (answers) =>
+      supervised({
+        missed: { kind: "false_negative", ...answers },
+        false_alarm: { kind: "false_positive", ...answers },
+      }),
   },
   parity: {
     title: "Accuracy against parity",
@@ -75,13 +78,14 @@ const RECIPES = {
     title: "Too low against too high",
     text: "Forecast a number when falling short and overshooting cost different amounts.",
     questions: [numberTarget],
-    task: (answers) => both(["under", "over"], answers),
+    task: (answers) =>
+      supervised({ under: { kind: "under", ...answers }, over: { kind: "over", ...answers } }),
   },
   quantile: {
     title: "Any quantile",
     text: "Ask for the median of a number, its 95th percentile, or any level between.",
     questions: [numberTarget],
-    task: (answers) => both(["quantile"], answers),
+    task: (answers) => supervised({ quantile: { kind: "quantile", ...answers } }),
   },
   size: {
     title: "Accuracy against size",
@@ -108,27 +112,56 @@ const RECIPES = {
     text: "Repaint photos, as lightly or as boldly as each request asks.",
     pictures: true,
     questions: [painting],
-    task: ({ styles }) => ({ kind: "style", styles: { style: styles } }),
+    task: (styles) => ({ kind: "style", styles }),
   },
 };
 
-/** The recipes that a dataset has the columns for, by name. Those made for pictures come first. */
+/** The recipes that a dataset has the columns for. Those made for pictures come first. */
 export function recipesFor(context) {
-  const suits = ([, recipe]) =>
+  const suits = (recipe) =>
     (!recipe.pictures || hasPictures(context.dataset)) &&
-    ask(recipe, context, {}).every((each) => each.options.length);
-  const suitable = Object.entries(RECIPES).filter(suits);
-  return new Map(suitable.sort(([, a], [, b]) => !a.pictures - !b.pictures));
+    !Object.values(complete(recipe, context, {})).includes(undefined);
+  const suitable = Object.values(RECIPES).filter(suits);
+  return [...suitable.filter((each) => each.pictures), ...suitable.filter((each) => !each.pictures)];
 }
 
-/** A recipe's questions, each with its options and its `answer`: the given one if it is still an option. */
-export function ask(recipe, context, given) {
+/** An answer to each of a recipe's questions: the given one if it is still an option, or else the best. */
+export function complete(recipe, context, given) {
   const answers = {};
-  return recipe.questions.map(({ name, label, options: find }) => {
-    const options = find(context, answers);
-    answers[name] = options.includes(given[name]) ? given[name] : options[0];
-    return { name, label, options, answer: answers[name] };
-  });
+  for (const { name, options } of recipe.questions) {
+    const possible = options(context, answers);
+    answers[name] = possible.includes(given[name]) ? given[name] : possible[0];
+  }
+  return answers;
+}
+
+/** `{recipe, answers}` if a task is what some recipe writes, whatever names and further keys it was given. */
+export function recognise(task) {
+  const recipe = Object.values(RECIPES).find((each) => kindsOf(each.task({})) === kindsOf(task));
+  if (!recipe) return null;
+  const answers = {};
+  for (const { name } of recipe.questions) {
+    const found = new Set(holders(task, name).map((holder) => holder[name]));
+    if (found.size !== 1) return null;
+    [answers[name]] = found;
+  }
+  return { recipe, answers };
+}
+
+/** Write answers into a recognised task, and leave the rest of it alone. */
+export function writeAnswers(task, answers) {
+  for (const [name, answer] of Object.entries(answers)) {
+    for (const holder of holders(task, name)) holder[name] = answer;
+  }
+}
+
+function holders(task, key) {
+  return [...Object.values(task.objectives ?? {}), task.styles].filter((each) => each?.[key] != null);
+}
+
+function kindsOf(task) {
+  const kinds = Object.values(task?.objectives ?? {}).map((objective) => objective?.kind);
+  return JSON.stringify([task?.kind, kinds.sort()]);
 }
 
 function hasPictures(dataset) {

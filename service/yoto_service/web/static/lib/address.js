@@ -1,9 +1,14 @@
 // The part of the URL after `#`, such as `#/models/churn?version=2`. It holds all that a reload must keep.
 
-export function current() {
-  const { pathname, searchParams } = new URL(location.hash.slice(1) || "/", location.origin);
+let farewell = null;
+
+/** The address that is open, and the `message` that the last screen left for this one. */
+export function arrive() {
+  const { pathname, searchParams } = new URL(location.hash.slice(1) || "/", "http://page/");
   const [, section, id] = pathname.split("/").map(decodeURIComponent);
-  return { section: section || "models", id, query: searchParams };
+  const message = farewell;
+  farewell = null;
+  return { section: section || "models", id, query: searchParams, message };
 }
 
 export function href(section, id, query = {}) {
@@ -11,18 +16,22 @@ export function href(section, id, query = {}) {
   return `#/${section}${id ? `/${encodeURIComponent(id)}` : ""}${search && `?${search}`}`;
 }
 
-export function go(section, id, query) {
-  const target = href(section, id, query);
-  if (location.hash === target) reload();
-  else location.hash = target;
+/** Open an address, and show `message` there. */
+export function go(address, message = null) {
+  farewell = message;
+  if (location.hash === address) reload();
+  else location.hash = address;
 }
 
 export function reload() {
   dispatchEvent(new HashChangeEvent("hashchange"));
 }
 
-/** Change some of the query without showing the view again. A null value removes its key. */
-export function remember(changes) {
-  const { section, id, query } = current();
-  history.replaceState(null, "", href(section, id, { ...Object.fromEntries(query), ...changes }));
+/** The JSON value of one key of an address's query, or null without the key. */
+export function jsonIn(query, key) {
+  try {
+    return JSON.parse(query.get(key));
+  } catch {
+    throw new Error("This address is damaged. If it was sent to you, a part of it may be missing.");
+  }
 }

@@ -2,10 +2,13 @@
 
 import { askForToken, token } from "./token.js";
 
+const LARGEST_PAGE = 1000;
+
+/** The server's problem document. `cell` is the value of a prediction's inputs that it is about, if any. */
 class Refusal extends Error {
-  constructor(status, detail) {
+  constructor(status, { detail = `The server answered with status ${status}.`, type = "", cell }) {
     super(detail);
-    this.status = status;
+    Object.assign(this, { status, kind: type.split(":").at(-1), cell });
   }
 }
 
@@ -14,28 +17,27 @@ export function route(parts, ...values) {
   return `v1/${String.raw(parts, ...values.map((value) => encodeURIComponent(value).replaceAll("%40", "@")))}`;
 }
 
-/** The response, once the server has accepted a token if it wants one. */
-export async function request(path, options = {}) {
+/** The response, once the server has accepted a token if it wants one. `body` is a form, or is sent as JSON. */
+export async function request(method, path, body, options = {}) {
+  const isJson = body !== undefined && !(body instanceof FormData);
+  const content = isJson ? JSON.stringify(body) : body;
   for (;;) {
     const sent = token();
-    const headers = { ...options.headers, ...(sent && { Authorization: `Bearer ${sent}` }) };
-    const response = await fetch(path, { ...options, headers }).catch(() => {
+    const headers = new Headers(options.headers);
+    if (isJson) headers.set("Content-Type", "application/json");
+    if (sent) headers.set("Authorization", `Bearer ${sent}`);
+    const response = await fetch(path, { ...options, method, body: content, headers }).catch(() => {
       throw new Error("The server cannot be reached; check that it is running.");
     });
     if (response.ok) return response;
-    const { status } = response;
-    const { detail = `The server answered with status ${status}.` } = await response.json().catch(() => ({}));
-    if (status !== 401 && !(status === 403 && sent)) throw new Refusal(status, detail);
-    if (sent === token()) await askForToken(sent && detail);
+    const refusal = new Refusal(response.status, await response.json().catch(() => ({})));
+    if (refusal.status !== 401 && !(refusal.status === 403 && sent)) throw refusal;
+    if (sent === token()) await askForToken(sent && refusal);
   }
 }
 
-export async function call(method, path, body) {
-  const isJson = body !== undefined && !(body instanceof FormData);
-  const content = isJson
-    ? { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } }
-    : { body };
-  const response = await request(path, { method, ...content });
+export async function call(method, path, body, options) {
+  const response = await request(method, path, body, options);
   return response.status === 204 ? null : response.json();
 }
 
@@ -43,24 +45,24 @@ export function get(path) {
   return call("GET", path);
 }
 
-/** A collection's members, or only the first `most`. */
-export async function list(path, most = Infinity) {
+/** Like `get`, but null for what does not exist. */
+export function find(path) {
+  return get(path).catch((error) => {
+    if (error.status === 404) return null;
+    throw error;
+  });
+}
+
+/** All the members of a collection. */
+export async function list(path) {
   const items = [];
-  const query = new URLSearchParams({ limit: Math.min(most, 1000) });
+  const query = new URLSearchParams({ limit: LARGEST_PAGE });
   for (;;) {
     const page = await get(`${path}?${query}`);
     items.push(...page.items);
-    if (!page.next || items.length >= most) return items;
+    if (!page.next) return items;
     query.set("cursor", page.next);
   }
-}
-
-/** A dataset by id, or null if it has been deleted. */
-export function findDataset(id) {
-  return get(route`datasets/${id}`).catch((error) => {
-    if (error.status === 404 || error.status === 422) return null;
-    throw error;
-  });
 }
 
 /** Some rows of a dataset, each a map from column to value. */

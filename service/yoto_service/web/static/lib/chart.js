@@ -1,46 +1,56 @@
 // Axes and scales in SVG, drawn at the size that they are shown at.
 
-import { fill, h, svg } from "./dom.js";
+import { h, redraw, svg } from "./dom.js";
 import { toStep } from "./format.js";
 
 const CHARACTER_WIDTH = 6.6;
 
-/**
- * `describe()` gives `{x, y, marks}`. An axis is `{values, title, label}`: what it must hold, its name, and how
- * to write a tick. `marks(x, y)` gives the content, from two functions that turn values into pixels.
- */
-export function chart(name, describe) {
-  const canvas = svg("svg", { role: "img", "aria-label": name });
-  const element = h("div", { class: "chart" }, canvas);
-  new ResizeObserver(draw).observe(element);
+/** A chart, which remembers the size that the layout gave it. */
+export class Chart {
+  #size = null;
+  #observer = new ResizeObserver((entries) => {
+    this.#size = entries.at(-1).contentRect;
+    redraw();
+  });
 
-  function draw() {
-    const { clientWidth: width, clientHeight: height } = element;
-    if (!width) return;
-    const { x: across, y: up, marks } = describe();
-    const bottom = height - (across.title ? 42 : 24);
-    const y = scale(up, bottom, 8, 50);
-    const left = (up.title ? 30 : 10) + CHARACTER_WIDTH * Math.max(...y.ticks.map(([, text]) => text.length));
-    const right = width - 14;
-    const x = scale(across, left, right, 85);
-    const text = (attributes, content) => svg("text", { "text-anchor": "middle", ...attributes }, content);
-    fill(
-      canvas,
-      y.ticks.map(([at, label]) => [
-        svg("line", { class: "grid", x1: left, x2: right, y1: at, y2: at }),
-        text({ x: left - 8, y: at + 4, "text-anchor": "end" }, label),
-      ]),
-      x.ticks.map(([at, label]) => [
-        svg("line", { class: "grid", x1: at, x2: at, y1: 8, y2: bottom }),
-        text({ x: at, y: bottom + 17 }, label),
-      ]),
-      text({ class: "title", x: (left + right) / 2, y: height - 4 }, across.title),
-      text({ class: "title", transform: `translate(12 ${bottom / 2}) rotate(-90)` }, up.title),
-      marks(x, y),
+  /**
+   * An axis is `{values, title, label}`: what it must hold, its name, and how to write a tick.
+   * `marks(x, y)` gives the content, from two functions that turn values into pixels.
+   */
+  view(name, { x, y, marks }, attributes) {
+    const shown = (element) => {
+      this.#observer.disconnect();
+      this.#observer.observe(element);
+    };
+    const content = this.#size?.width > 0 && plot(this.#size, x, y, marks);
+    return h(
+      "div",
+      { class: "chart", shown, ...attributes },
+      svg("svg", { role: "img", "aria-label": name }, content),
     );
   }
+}
 
-  return { element, draw };
+function plot({ width, height }, across, up, marks) {
+  const bottom = height - (across.title ? 42 : 24);
+  const y = scale(up, bottom, 8, 50);
+  const left = (up.title ? 30 : 10) + CHARACTER_WIDTH * Math.max(...y.ticks.map(([, text]) => text.length));
+  const right = width - 14;
+  const x = scale(across, left, right, 85);
+  const text = (attributes, content) => svg("text", { "text-anchor": "middle", ...attributes }, content);
+  return [
+    y.ticks.map(([at, label]) => [
+      svg("line", { class: "grid", x1: left, x2: right, y1: at, y2: at }),
+      text({ x: left - 8, y: at + 4, "text-anchor": "end" }, label),
+    ]),
+    x.ticks.map(([at, label]) => [
+      svg("line", { class: "grid", x1: at, x2: at, y1: 8, y2: bottom }),
+      text({ x: at, y: bottom + 17 }, label),
+    ]),
+    text({ class: "title", x: (left + right) / 2, y: height - 4 }, across.title),
+    text({ class: "title", transform: `translate(12 ${bottom / 2}) rotate(-90)` }, up.title),
+    marks(x, y),
+  ];
 }
 
 export function polyline(points, kind) {
@@ -52,6 +62,7 @@ export function legend(...entries) {
   return h("ul", { class: "legend" }, items);
 }
 
+/** A function from a value to a pixel between `start` and `end`, with `ticks` about `spacing` pixels apart. */
 function scale({ values, label }, start, end, spacing) {
   const least = values.reduce((a, b) => Math.min(a, b), values[0] ?? 0);
   const most = values.reduce((a, b) => Math.max(a, b), values[0] ?? 1);
@@ -63,10 +74,10 @@ function scale({ values, label }, start, end, spacing) {
   const rough = (high - low) / Math.max(Math.abs(end - start) / spacing, 4);
   const decade = 10 ** Math.floor(Math.log10(rough));
   const step = decade * [1, 2, 5, 10].find((factor) => factor * decade >= 0.75 * rough);
-  label ??= (tick) => toStep(tick, step);
+  const write = label ?? ((tick) => toStep(tick, step));
   pixel.ticks = [];
   for (let index = Math.ceil(low / step); index * step <= high; index++) {
-    pixel.ticks.push([pixel(index * step), label(index * step || 0)]);
+    pixel.ticks.push([pixel(index * step), write(index * step || 0)]);
   }
   return pixel;
 }

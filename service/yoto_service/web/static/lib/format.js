@@ -1,7 +1,16 @@
 // Numbers and times as people read them.
 
+const formats = new Map();
+
+/** Making a format takes far longer than using one, and a slider's move writes hundreds of numbers. */
+function written(value, options = {}) {
+  const key = JSON.stringify(options);
+  if (!formats.has(key)) formats.set(key, new Intl.NumberFormat("en", options));
+  return formats.get(key).format(value);
+}
+
 export function count(value, noun) {
-  const digits = value.toLocaleString("en");
+  const digits = written(value);
   return noun ? `${digits} ${noun}${value === 1 ? "" : "s"}` : digits;
 }
 
@@ -10,18 +19,20 @@ export function number(value, digits = 4) {
   if (size >= 1e9 || (size > 0 && size < 1e-4)) return Number(value.toPrecision(digits)).toExponential();
   const precision =
     size >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
-  return value.toLocaleString("en", precision);
+  return written(value, precision);
 }
 
 export function percent(share) {
-  return `${share > 0 && share < 0.005 ? "<1" : Math.round(100 * share)}%`;
+  if (share > 0 && share < 0.005) return "<1%";
+  if (share < 1 && share >= 0.995) return ">99%";
+  return `${Math.round(100 * share)}%`;
 }
 
 /** A value with as many decimals as it takes to show a change of `step`. */
 export function toStep(value, step) {
   if (!(step >= 1e-7 && step < 1e8)) return number(value);
   const decimals = Math.max(-Math.floor(Math.log10(step) + 1e-9), 0);
-  return value.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+  return written(value, { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
 }
 
 /** A value and the ends of its interval, with three digits, or more if the interval is narrow. */
@@ -41,8 +52,16 @@ export function duration(seconds) {
   return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
+const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
 export function moment(text) {
-  return new Date(text).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  return MOMENT.format(new Date(text));
+}
+
+/** The number that a text spells, or else the text itself, so that a message can quote it. */
+export function numberOrText(text) {
+  const isNumber = /^\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i.test(text) && Number.isFinite(Number(text));
+  return isNumber ? Number(text) : text;
 }
 
 export function weightsText(weights) {

@@ -1,12 +1,12 @@
 // The token that the server may ask for. It is kept until the tab closes, and never goes into a URL.
 
+import { showDialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { field } from "./forms.js";
-import { notice } from "./widgets.js";
 
 const KEY = "yoto-token";
 const forget = document.querySelector("#forget-token");
-let asking;
+let asking = null;
 
 export function token() {
   return sessionStorage.getItem(KEY);
@@ -14,29 +14,21 @@ export function token() {
 
 /** Calls that are refused together share one dialog. `refusal` says what was wrong with the last token. */
 export function askForToken(refusal) {
-  return (asking ??= new Promise((resolve, reject) => {
-    const input = h("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "off" });
-    const form = h(
-      "form",
-      { method: "dialog", class: "stack" },
-      h("h2", null, "This server needs a token"),
-      field("Token", input, "One with the manage scope. It is kept until you close this tab."),
-      refusal && notice(refusal, "bad"),
-      h("button", { class: "primary", value: "given" }, "Continue"),
-    );
-    const dialog = h("dialog", { "aria-label": "Token", onclose }, form);
-    document.body.append(dialog);
-    dialog.showModal();
+  asking ??= ask(refusal).finally(() => (asking = null));
+  return asking;
+}
 
-    function onclose() {
-      dialog.remove();
-      asking = null;
-      if (!dialog.returnValue) return reject(new Error("This server needs a token."));
-      sessionStorage.setItem(KEY, input.value.trim());
-      forget.hidden = false;
-      resolve();
-    }
-  }));
+async function ask(refusal) {
+  const input = h("input", { name: "token", type: "password", required: true, pattern: "[ -~]+" });
+  const help = "One with the manage scope. It is kept until you close this tab.";
+  const data = await showDialog(
+    "This server needs a token",
+    field("Token", input, { help, error: refusal }),
+    "Continue",
+  );
+  if (!data) throw new Error("This server needs a token.");
+  sessionStorage.setItem(KEY, data.get("token").trim());
+  forget.hidden = false;
 }
 
 forget.hidden = !token();

@@ -20,14 +20,19 @@ export function predictions(chain, rows, answers, ends) {
       ...(isKnown ? [{ title: "actual", cell: ({ known }) => valueOf(port, known.get(port.name)) }] : []),
     ];
   });
-  const inputs = chain.inputs
-    .slice(0, MOST_INPUTS)
-    .map((port) => ({
-      title: port.name,
-      class: `muted ${port.type}`,
-      cell: (row) => valueOf(port, row.inputs.get(port.name)),
-    }));
+  const inputs = chain.inputs.slice(0, MOST_INPUTS).map((port) => ({
+    title: port.name,
+    class: `muted ${port.type}`,
+    cell: (row) => valueOf(port, row.inputs.get(port.name)),
+  }));
   return table("Predictions", [...outputs, ...inputs], rows);
+}
+
+/** One row's answers, each under its name. */
+export function answerList(answer) {
+  const entry = ([port, value]) =>
+    h("div", null, h("dt", null, titleOf(port)), h("dd", null, presenter(port, [])(value)));
+  return h("dl", { class: "facts" }, Array.from(answer, entry));
 }
 
 export function gallery(chain, rows, answers) {
@@ -43,7 +48,7 @@ export function gallery(chain, rows, answers) {
 
 function titleOf({ name, type, labels }) {
   if (type !== "tensor" || !labels) return name;
-  return labels.length === 2 ? `P(${labels[1]})` : "likeliest";
+  return labels.length === 2 ? `chance of ${labels[1]}` : "likeliest";
 }
 
 function presenter(port, others) {

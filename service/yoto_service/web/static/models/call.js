@@ -1,60 +1,56 @@
 // The call that gives what is on the screen, ready to copy.
 
 import { route } from "../lib/api.js";
-import { h } from "../lib/dom.js";
 import { withoutUnset } from "../lib/format.js";
-import { actionButton, tick } from "../lib/forms.js";
+import { actionButton, outcome, radios } from "../lib/forms.js";
 import { token } from "../lib/token.js";
-import { card } from "../lib/widgets.js";
-import { exampleOf, isPicture } from "./chains.js";
+import { card, code, notice } from "../lib/widgets.js";
+import { Action } from "../lib/work.js";
+import { isPicture } from "./chains.js";
+import { NO_POINT } from "./metrics.js";
 import { curl, PICTURE, python } from "./snippets.js";
 
-const LANGUAGES = { curl, Python: python };
+const LANGUAGES = [
+  [curl, "curl"],
+  [python, "Python"],
+];
 
-export function callCard({ name, ref: pinned, isLive, info }, choice) {
-  const ref = isLive ? name : pinned;
-  const code = h("pre", { class: "code", tabindex: 0 });
-  const copy = actionButton("Copy", copyCode, { "aria-live": "polite" });
-  let [write, operation, row] = [curl];
+/** Its view takes the operation, and a map from each input to its value. */
+export function callCard(model, choice) {
+  const action = new Action();
+  let write = curl;
+  let copied = null;
 
-  function update() {
-    if (!operation) return;
-    const valueFor = (port) => (isPicture(port) ? PICTURE : row ? row.get(port.name) : exampleOf(port));
+  function snippet(operation, row) {
+    const ref = model.isLive ? model.name : model.ref;
+    const valueFor = (port) => (isPicture(port) ? PICTURE : row.get(port.name));
     const body = {
       inputs: Object.fromEntries(operation.inputs.map((port) => [port.name, [valueFor(port)]])),
-      operation: operation.name === info.default_operation ? undefined : operation.name,
+      operation: operation.name === model.info.default_operation ? undefined : operation.name,
       ...withoutUnset(choice.request),
     };
     const server = new URL(".", location).href;
     const url = server + route`models/${ref}/predict`;
-    code.textContent = write({ server: server.slice(0, -1), url, ref, body, needsToken: Boolean(token()) });
-    copy.textContent = "Copy";
+    return write({ server: server.slice(0, -1), url, ref, body, needsToken: Boolean(token()) });
   }
 
-  async function copyCode() {
-    getSelection().selectAllChildren(code);
-    if (!navigator.clipboard)
-      throw new Error("Without HTTPS the page cannot copy. The text is selected for you.");
-    await navigator.clipboard.writeText(code.textContent);
-    copy.textContent = "Copied";
+  async function copy(text) {
+    choice.require();
+    if (!navigator.clipboard) throw new Error("Without HTTPS the page cannot copy. Select the text instead.");
+    await navigator.clipboard.writeText(text);
+    copied = text;
   }
 
-  const tabs = Object.entries(LANGUAGES).map(([label, language]) => {
-    function onchange() {
-      write = language;
-      update();
-    }
-    return tick({ type: "radio", name: "language", checked: language === write, onchange }, label);
-  });
-  choice.watch(update);
-  return {
-    element: card(
-      ["Call it", h("div", { class: "tabs", role: "radiogroup", "aria-label": "Language" }, tabs), copy],
-      code,
-    ),
-    show(shownOperation, shownRow) {
-      [operation, row] = [shownOperation, shownRow];
-      update();
-    },
+  return (operation, row) => {
+    const text = choice.point.weights && snippet(operation, row);
+    return card(
+      [
+        "Call it",
+        radios("Language", "tabs", write, LANGUAGES, (language) => (write = language)),
+        text && actionButton(action, text === copied ? "Copied" : "Copy", () => copy(text), { key: "copy" }),
+      ],
+      outcome(action),
+      text ? code(text) : notice(NO_POINT),
+    );
   };
 }

@@ -7,10 +7,10 @@ import { call, route, rowsOf } from "../lib/api.js";
  * `compress` and `decompress`. `sources` gives the dataset's column for each input of the first.
  */
 export function chainsOf({ info, dataset }) {
-  const operations = Object.entries(info.operations).map(([name, { inputs, outputs }]) => ({
+  const operations = Object.entries(info.operations).map(([name, operation]) => ({
+    ...operation,
     name,
-    inputs: inputs.filter((port) => !port.optional),
-    outputs,
+    inputs: operation.inputs.filter((port) => !port.optional),
   }));
   const columnFor = (port) =>
     (dataset?.columns ?? []).find((column) =>
@@ -33,34 +33,43 @@ export function chainsOf({ info, dataset }) {
   });
 }
 
-/** A value for an input that no column gives: its example, or zeros. */
+/** The chain that `shown.operation` names, or else the first. */
+export function chainShown(chains, shown) {
+  return chains.find(({ title }) => title === shown.operation) ?? chains[0];
+}
+
+/** A value for an input that no column gives: its example, or else zeros or a word. */
 export function exampleOf({ type, example, shape }) {
-  const zeros = ([length, ...rest]) => (length === undefined ? 0 : Array.from({ length }, () => zeros(rest)));
-  return example ?? (type === "tensor" ? zeros(shape) : null);
+  // A length of 0 stands for any length.
+  const zeros = ([length, ...rest]) =>
+    length === undefined ? 0 : Array.from({ length: length || 1 }, () => zeros(rest));
+  if (type === "tensor") return zeros(shape);
+  return example ?? (type === "text" ? "example" : null);
 }
 
 function columnsOf(ports, rows) {
   return Object.fromEntries(ports.map(({ name }) => [name, rows.map((row) => row.get(name))]));
 }
 
-/** For each row of inputs, a map from each of the chain's output ports to its value. */
+/** `answers` has, for each row of inputs, a map from each output port to its value. `reply` is the first step's. */
 export async function run({ steps }, ref, inputs, weights) {
   const answers = inputs.map(() => new Map());
+  const replies = [];
   let rows = inputs;
   for (const step of steps) {
-    // Compressed data names its own λ.
-    const hasOwnWeights = step.inputs.some((port) => port.type === "bytes");
-    const body = {
+    const reply = await call("POST", route`models/${ref}/predict`, {
       operation: step.name,
       inputs: columnsOf(step.inputs, rows),
-      ...(hasOwnWeights || { weights }),
-    };
-    rows = rowsOf((await call("POST", route`models/${ref}/predict`, body)).outputs, inputs.length);
-    rows.forEach((row, index) =>
-      step.outputs.forEach((port) => answers[index].set(port, row.get(port.name))),
-    );
+      // A compressed file names its own λ.
+      weights: step.compressed_input ? undefined : weights,
+    });
+    replies.push(reply);
+    rows = rowsOf(reply.outputs, inputs.length);
+    for (const [index, row] of rows.entries()) {
+      for (const port of step.outputs) answers[index].set(port, row.get(port.name));
+    }
   }
-  return answers;
+  return { answers, reply: replies[0] };
 }
 
 export function isPicture(port) {

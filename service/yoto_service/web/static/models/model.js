@@ -1,119 +1,74 @@
-// The explorer: one version of a model, with cards that all follow one choice of λ.
+// One version of a model, with what the model as a whole is like now: its versions, aliases and presets.
 
-import { go } from "../lib/address.js";
-import { findDataset, get, list, route } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { bytes, count } from "../lib/format.js";
-import { select } from "../lib/forms.js";
-import { badge, disclosure, heading, notice } from "../lib/widgets.js";
-import { callCard } from "./call.js";
-import { Choice } from "./choice.js";
-import { frontCard } from "./front.js";
-import { goalCard } from "./goal.js";
-import { metricsCard } from "./metrics.js";
-import { presetsCard } from "./presets.js";
-import { quantitiesOf } from "./quantities.js";
-import { samplesCard } from "./samples.js";
-import { slidersCard } from "./sliders.js";
+import { find, get, list, route } from "../lib/api.js";
+import { Query } from "../lib/work.js";
 import { Space } from "./space.js";
-import { promoteButton, versionsCard } from "./versions.js";
 
-export async function modelView({ id: name, query, signal }) {
-  const model = await load(name, query);
-  const { info, isLive, version, evaluation } = model;
-  const choice = new Choice(model, signal);
-  const stale = await choice.restore(query).then(
-    () => null,
-    (error) => notice(error.message, "warn"),
-  );
-  const call = callCard(model, choice);
+export class Model {
+  /** Rises whenever the versions, aliases and presets have been read again. */
+  revision = 0;
+  #evaluated = new Query();
 
-  const picker = (label, options, chosen, toQuery) =>
-    options.length > 1 &&
-    select(
-      { "aria-label": label, onchange: (event) => go("models", name, toQuery(event.target.value)) },
-      options,
-      chosen,
-    );
-  const versions = model.versions.map((each) => [each.version, `Version ${each.version}`]);
-  const evaluations = Object.keys(model.versions.find((each) => each.version === version).evaluations);
-  const fronts = [["", "On the test rows"], ...evaluations.map((each) => [each, `On ${each}`])];
-  const facts = [
-    `Version ${version}`,
-    info.task,
-    count(info.size.parameters, "parameter"),
-    bytes(info.size.bytes),
-  ];
-  return [
-    heading(
-      name,
-      [isLive ? badge("live", "good") : badge("not live", "warn"), facts.join(" · ")],
-      picker("Rows measured", fronts, evaluation, (chosen) => ({ version, evaluation: chosen || null })),
-      picker("Version", versions, version, (chosen) => ({ version: chosen })),
-      !isLive && promoteButton(model, version, "primary"),
-    ),
-    stale,
-    h(
-      "div",
-      { class: "explorer" },
-      h(
-        "div",
-        { class: "side stack" },
-        slidersCard(model, choice),
-        goalCard(model, choice),
-        presetsCard(model, choice),
-      ),
-      h(
-        "div",
-        { class: "stack" },
-        metricsCard(model, choice),
-        h(
-          "div",
-          { class: "pair" },
-          frontCard(model, choice, query),
-          samplesCard(model, choice, query, call.show),
-        ),
-        call.element,
-        versionsCard(model),
-        info.notes.length > 0 &&
-          disclosure(
-            "Notes from training",
-            info.notes.map((note) => notice(note)),
-          ),
-      ),
-    ),
-  ];
-}
+  /** Without a `version`, the live one, or else the latest. */
+  static async load(name, version) {
+    const model = new Model();
+    model.name = name;
+    await model.refresh();
+    model.info = await get(route`models/${name}@${version ?? model.live ?? "latest"}`);
+    model.version = model.info.version;
+    // Every call names the version, so that a promotion elsewhere cannot mix two of them on one screen.
+    model.ref = `${name}@${model.version}`;
+    [model.front, model.dataset] = await Promise.all([
+      get(route`models/${model.ref}/front`),
+      model.info.spec && find(route`datasets/${model.info.spec.dataset}`).catch(() => null),
+    ]);
+    model.space = new Space(model.info, model.front);
+    return model;
+  }
 
-async function load(name, query) {
-  const [info, versions, aliases, presets] = await Promise.all([
-    get(route`models/${name}@${query.get("version") ?? "live"}`),
-    ...["versions", "aliases", "presets"].map((part) => list(route`models/${name}/${part}`)),
-  ]);
-  const { version } = info;
-  // Every call names the version, so that a promotion elsewhere cannot mix two of them on one screen.
-  const ref = `${name}@${version}`;
-  const evaluation = query.get("evaluation") ?? undefined;
-  const [front, dataset] = await Promise.all([
-    get(evaluation ? route`models/${ref}/front?evaluation=${evaluation}` : route`models/${ref}/front`),
-    info.spec && findDataset(info.spec.dataset),
-  ]);
-  const space = new Space(info, front);
-  const isLive = aliases.some((alias) => alias.name === "live" && alias.version === version);
-  const quantities = quantitiesOf(front, space);
-  return {
-    name,
-    version,
-    ref,
-    isLive,
-    info,
-    versions,
-    aliases,
-    presets,
-    evaluation,
-    front,
-    dataset,
-    space,
-    quantities,
-  };
+  /** The number of the live version, if there is one. */
+  get live() {
+    return this.aliases.find((alias) => alias.name === "live")?.version;
+  }
+
+  get isLive() {
+    return this.live === this.version;
+  }
+
+  /** The names of this version's evaluations, each with the key of its file. */
+  get evaluations() {
+    return this.versions.find((each) => each.version === this.version)?.evaluations ?? {};
+  }
+
+  preset(name) {
+    return this.presets.find((preset) => preset.name === name);
+  }
+
+  /** The front of an evaluation, or the version's own for null, as `Query.get` gives it. */
+  frontOn(evaluation) {
+    if (!evaluation) return { value: this.front };
+    const path = route`models/${this.ref}/front?evaluation=${evaluation}`;
+    return this.#evaluated.get([evaluation, this.evaluations], () => get(path));
+  }
+
+  async refresh() {
+    const parts = ["versions", "aliases", "presets"].map((part) => list(route`models/${this.name}/${part}`));
+    [this.versions, this.aliases, this.presets] = await Promise.all(parts);
+    this.revision++;
+  }
+
+  /** Make a change that says what it expects to replace, and then read the model again. */
+  async change(makeChange) {
+    try {
+      return await makeChange();
+    } catch (error) {
+      if (error.status !== 409 || !error.message.startsWith("expect:")) throw error;
+      const [when = ""] = error.message.match(/ It was last changed .*\.(?= Look)/) ?? [];
+      throw new Error(
+        `Nothing was done, because someone else changed this first.${when} The page now shows their change.`,
+      );
+    } finally {
+      await this.refresh();
+    }
+  }
 }

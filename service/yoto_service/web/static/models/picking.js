@@ -14,7 +14,8 @@ const PICTURES = 4;
  */
 export async function pickRows({ dataset, ref, space }, chain, page, ownPicture) {
   const hasPictures = [...chain.inputs, ...chain.outputs].some(isPicture);
-  const size = hasPictures ? PICTURES : CANDIDATES;
+  const hasText = chain.inputs.some((port) => port.type === "text");
+  const size = hasPictures ? PICTURES : hasText ? ROWS : CANDIDATES;
   const isFromData = dataset && !ownPicture;
   const found = isFromData
     ? await sampleRows(dataset, (page % Math.ceil(dataset.rows / size)) * size, size)
@@ -22,7 +23,8 @@ export async function pickRows({ dataset, ref, space }, chain, page, ownPicture)
   const remarks = new Set([
     isFromData
       ? `Rows of ${dataset.name}, which training may have seen.`
-      : !ownPicture && "The training data is not on this server, so this row is made of typical values.",
+      : !ownPicture &&
+        "This server has no training data for the model, so this row is made of typical values.",
   ]);
 
   if (chain.inputs.some(isPicture) && chain.outputs.some(isPicture))
@@ -48,7 +50,9 @@ export async function pickRows({ dataset, ref, space }, chain, page, ownPicture)
   const inputs = rows.map((row) => row.inputs);
   const [low = [], high = []] = hasPictures
     ? []
-    : await Promise.all(space.ends.map((weights) => run(chain, ref, inputs, weights)));
+    : await Promise.all(
+        space.ends.map((weights) => run(chain, ref, inputs, weights).then(({ answers }) => answers)),
+      );
   const classes = chain.outputs.filter((port) => port.type === "category");
   const changing = rows.filter((_, index) =>
     classes.some((port) => low[index]?.get(port) !== high[index]?.get(port)),

@@ -3,7 +3,12 @@
 /** A camera's full size would keep the server busy for seconds at each move of a slider. */
 export const LONGEST_SIDE = 512;
 
-export function fileAsBase64(file) {
+/** A picture that the user has chosen, as the model gets it. */
+export async function readPicture(file) {
+  return shrunk(await fileAsBase64(file));
+}
+
+function fileAsBase64(file) {
   return new Promise((resolve) => {
     const reader = new FileReader();
     reader.addEventListener("loadend", () => resolve(reader.result?.split(",")[1]));

@@ -1,88 +1,172 @@
-// Naming the chosen point, and going back to a named one.
+// Naming the chosen point, going back to a named one, and whether each still holds.
 
-import { call, list, route } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
-import { weightsText } from "../lib/format.js";
-import { actionButton, form, nameInput } from "../lib/forms.js";
-import { card, hint } from "../lib/widgets.js";
-import { goalText } from "./goal.js";
+import { call, get, route } from "../lib/api.js";
+import { confirm } from "../lib/dialogs.js";
+import { h } from "../lib/dom.js";
+import { failure, locate, sentence } from "../lib/failures.js";
+import { count, moment, weightsText } from "../lib/format.js";
+import { actionButton, button, form, outcome, textInput } from "../lib/forms.js";
+import { badge, card, hint, notice, row } from "../lib/widgets.js";
+import { Action, Query } from "../lib/work.js";
+import { goalText } from "./goals.js";
+
+/** What the newest outcomes say about a preset. */
+const STATUSES = {
+  holds: ["holds", "good"],
+  unclear: ["may not hold", "warn"],
+  fails: ["no longer holds", "bad"],
+  unreachable: ["can no longer be met", "bad"],
+  unknown: ["not checked", ""],
+};
+
+export function presetText({ goal, weights }) {
+  return goal ? goalText(goal) : weightsText(weights);
+}
 
 export function presetsCard(model, choice) {
-  const path = (name) => route`models/${model.name}/presets/${name}?expect=${revisionOf(name)}`;
-  const revisionOf = (name) => model.presets.find((preset) => preset.name === name)?.revision ?? 0;
-  const items = h("ul", { class: "presets" });
-  const input = nameInput({
-    name: "preset",
-    required: true,
-    placeholder: "Name this point",
-    "aria-label": "Preset name",
-  });
-  const help = hint();
+  const [action, checks] = [new Action(), new Query()];
+  let typedName = "";
 
-  async function save(data) {
-    const name = data.get("preset");
-    const isTaken = model.presets.some((preset) => preset.name === name);
-    if (isTaken && !confirm(`Replace the preset ${name}? Its callers get the new point at once.`)) return;
-    const { goal, weights } = choice;
-    const preset = await call("PUT", path(name), goal ? { goal } : { weights });
-    input.value = "";
-    await refresh();
-    if (choice.weights === weights) await choice.choose(preset);
+  /** Change a preset, if it is still the one on screen. */
+  function change(method, name, suffix = "", body = undefined) {
+    const expected = model.preset(name)?.revision ?? 0;
+    const path = route`models/${model.name}/presets/${name}` + `${suffix}?expect=${expected}`;
+    return model.change(() => call(method, path, body));
+  }
+
+  async function save() {
+    const name = typedName.trim();
+    const weights = choice.require();
+    const { goal } = choice;
+    const earlier = model.preset(name);
+    const follow = Boolean(earlier?.follow && goal && Object.keys(goal.subject_to).length);
+    const value = goal ? { goal, ...(follow && { follow }) } : { weights };
+    const entered = JSON.stringify(choice.request);
+    const effects = [
+      earlier && `Its callers now get ${presetText(earlier)}. They will get ${presetText(value)} at once.`,
+      earlier?.follow && !follow && "It will no longer follow outcomes.",
+      name === "default" && "Every request that chooses no point uses the preset default.",
+      !model.isLive &&
+        model.live &&
+        `A preset belongs to the whole model, so the live version ${model.live} will answer with it, and not version ${model.version} that is on screen.`,
+    ];
+    if (effects.some(Boolean)) {
+      await confirm(
+        `${earlier ? "Replace" : "Save"} the preset ${name}?`,
+        effects,
+        earlier ? "Replace" : "Save it",
+      );
+    }
+    await change("PUT", name, "", value);
+    typedName = "";
+    if (JSON.stringify(choice.request) === entered) choice.usePreset(name);
+    return `The preset ${name} has been saved.`;
   }
 
   async function remove(name) {
-    await call("DELETE", path(name));
-    await refresh();
-    if (choice.preset === name) await choice.choose({ goal: choice.goal, weights: choice.weights });
-    input.focus();
+    const others = name === "default" && "Requests that choose no point will get the middle of each range.";
+    await confirm(
+      `Delete the preset ${name}?`,
+      ["Requests that name it will fail.", others],
+      "Delete",
+      "danger",
+    );
+    if (choice.preset?.name === name) choice.detach();
+    await change("DELETE", name);
+    return `The preset ${name} has been deleted.`;
   }
 
-  async function refresh() {
-    model.presets = await list(route`models/${model.name}/presets`);
-    show();
+  async function rollBack(name) {
+    await confirm(
+      `Undo the last change to ${name}?`,
+      "Its callers will get its earlier value at once.",
+      "Undo",
+    );
+    return `The preset ${name} is now ${presetText(await change("POST", name, "/rollback"))}.`;
   }
 
-  function item(preset) {
-    const { name, goal, weights } = preset;
+  function item(preset, status) {
+    const { name } = preset;
+    const isChosen = choice.preset === preset;
     const label = [
       h("strong", null, name),
-      h("span", { class: "hint" }, goal ? goalText(goal) : weightsText(weights)),
+      status && [" ", badge(status.text, status.tone)],
+      h("span", { class: "hint" }, presetText(preset)),
     ];
-    const others = name === "default" ? " Those that choose no weights will get the middle of each range." : "";
-    const warning = `Delete the preset ${name}? Requests that name it will fail.${others}`;
     return h(
       "li",
-      null,
-      actionButton(label, () => choice.choose(preset), { value: name }),
-      actionButton("×", () => remove(name), {
-        class: "quiet",
-        "aria-label": `Delete the preset ${name}`,
-        confirm: warning,
-      }),
+      { key: name },
+      button(label, () => choice.usePreset(name), { class: "preset", "aria-pressed": isChosen }),
+      isChosen && status?.note && notice(status.note, status.tone === "good" ? "" : status.tone),
+      isChosen &&
+        row(
+          actionButton(action, "Undo last change", () => rollBack(name), { class: "quiet" }),
+          actionButton(action, "Delete preset", () => remove(name), { class: "quiet" }),
+        ),
     );
   }
 
-  function show() {
-    fill(items, model.presets.map(item));
-    mark();
-  }
-
-  function mark() {
-    for (const button of items.querySelectorAll("[value]"))
-      button.ariaPressed = button.value === choice.preset;
-    fill(
-      help,
-      choice.goal
-        ? "Saves the goal, which each version meets in its own way."
-        : "Saves these weights under a name that callers can use.",
+  return () => {
+    const statuses = checks.get(model.revision, () => checkPresets(model)).value ?? new Map();
+    const errors = locate(action.error, { preset: "The name" });
+    const input = textInput(typedName, (text) => (typedName = text), {
+      required: true,
+      pattern: "\\s*[A-Za-z0-9][\\w.\\-]{0,63}\\s*",
+      title: "Up to 64 letters, digits, _ . and -",
+      placeholder: "Name this point",
+      "aria-label": "Preset name",
+    });
+    return card(
+      "Presets",
+      h(
+        "ul",
+        { class: "presets" },
+        model.presets.map((preset) => item(preset, statuses.get(preset.name))),
+      ),
+      choice.by === "preset" && !choice.goal && failure(choice.point.problem),
+      form(
+        action,
+        save,
+        h("div", { class: "spread" }, input, h("button", { class: "primary" }, "Save")),
+        outcome(action, errors.at("preset") ?? errors.elsewhere),
+        hint(
+          choice.goal
+            ? "Saves the goal, which each version meets in its own way."
+            : "Saves these weights under a name that callers can use.",
+        ),
+      ),
     );
+  };
+}
+
+/** `{text, tone, note}` for each goal preset that this version cannot meet, or that outcomes have judged. */
+async function checkPresets(model) {
+  const presets = model.presets.filter((preset) => preset.goal);
+  const report = presets.length && model.isLive ? await lastReport(model.name) : null;
+
+  async function statusOf({ name, goal, updated_at: updated }) {
+    const isCurrent = report?.version === model.version && new Date(report.measured_at) > new Date(updated);
+    if (isCurrent && Object.hasOwn(report.presets, name)) {
+      const { status, note } = report.presets[name];
+      const [text, tone] = STATUSES[status];
+      const basis = `Checked on ${count(report.rows, "recent outcome")}, ${moment(report.measured_at)}.`;
+      return { text, tone, note: note ? `${basis} ${sentence(note)}` : basis };
+    }
+    try {
+      await call("POST", route`models/${model.ref}/resolve`, { goal });
+      return null;
+    } catch (error) {
+      return error.status < 500 ? { text: `not met by version ${model.version}`, tone: "bad" } : null;
+    }
   }
 
-  show();
-  choice.watch(mark);
-  return card(
-    "Presets",
-    items,
-    form(save, h("div", { class: "spread" }, input, h("button", { class: "primary" }, "Save")), help),
-  );
+  return new Map(await Promise.all(presets.map(async (preset) => [preset.name, await statusOf(preset)])));
+}
+
+/** Null if the model logs no predictions, or has not been measured yet. */
+function lastReport(model) {
+  return get(route`models/${model}/monitoring`).catch((error) => {
+    if (error.status === 404 || error.status === 409) return null;
+    throw error;
+  });
 }

@@ -1,36 +1,51 @@
 // What can be read off a point of the front: its metrics, its losses and its weights.
 //
-// A quantity is `{kind, name, title, at}`, where `at(point)` gives `{value, low, high}`, or nothing where it is
-// undefined. A weight's value is its share of the range, and its `label` turns that back into a weight.
+// A quantity is `{kind, name, title, meaning, term, at}`. `at(point)` gives `{value, low, high}`, or nothing where
+// it is undefined. `term` is the job's term that it measures. A weight's value is its share of the range, and
+// its `label` turns that back into a weight.
 
 import { number } from "../lib/format.js";
+import { aboutMetric, aboutTerm } from "./words.js";
 
 /** Standard errors in half of a 95% interval, which is what the metrics come with. */
 const Z = 1.96;
 
 const USUAL_AXES = [
   ["parity_gap", "accuracy"],
+  ["opportunity_gap", "accuracy"],
   ["odds_gap", "accuracy"],
+  ["parameters", "accuracy"],
   ["bpp", "psnr"],
   ["shortfall", "excess"],
   ["recall", "precision"],
 ];
 
-export function quantitiesOf({ points }, space) {
-  const names = [...new Set(points.flatMap((point) => Object.keys(point.metrics)))];
-  // `<column>.recall` repeats `recall` when there is only one target.
-  const distinct = names.filter((name) => !names.some((other) => name.endsWith(`.${other}`)));
+export function quantitiesOf({ info, space }, { points }) {
+  const names = new Set(points.flatMap((point) => Object.keys(point.metrics)));
+  // With one target, `<column>.recall` repeats `recall`.
+  const isRepeat = (name) =>
+    Array.from(name.matchAll(/\./g)).some(({ index }) => names.has(name.slice(index + 1)));
+  const distinct = [...names].filter((name) => !isRepeat(name));
+  const terms = Object.keys(points[0].losses);
+  const metricOf = (term) => {
+    const { metric, column } = aboutTerm(info, term);
+    return [`${column}.${metric}`, metric].find((name) => distinct.includes(name));
+  };
   const metrics = distinct.map((name) => ({
     kind: "metric",
     name,
     title: name,
+    ...aboutMetric(name),
+    term: terms.find((term) => metricOf(term) === name),
     at: ({ metrics: { [name]: found } }) =>
       found && { value: found.value, low: found.interval[0], high: found.interval[1] },
   }));
-  const losses = Object.keys(points[0].losses).map((name) => ({
+  const losses = terms.map((name) => ({
     kind: "loss",
     name,
     title: `${name} loss`,
+    meaning: "before weighting; lower is better",
+    term: metrics.some(({ term }) => term === name) ? undefined : name,
     at: (point) => around(point.losses[name], Z * point.loss_errors[name]),
   }));
   const weights = space.ranges.map((range) => ({
@@ -44,7 +59,7 @@ export function quantitiesOf({ points }, space) {
 }
 
 /** The two quantities that best show the trade-off: a usual pair of metrics that moves, or else two losses. */
-export function usualAxes({ quantities, front, space }) {
+export function usualAxes(quantities, front, space) {
   const find = (kind, name) => quantities.find((each) => each.kind === kind && each.name === name);
   const pairs = USUAL_AXES.map((pair) => pair.map((name) => find("metric", name)));
   const usual = pairs.find(([x, y]) => x && y && moves(x, front));

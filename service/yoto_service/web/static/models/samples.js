@@ -1,80 +1,82 @@
 // Predictions or pictures on a few rows, at the chosen λ.
 
-import { remember } from "../lib/address.js";
-import { fill, h } from "../lib/dom.js";
-import { select } from "../lib/forms.js";
-import { oneAtATime } from "../lib/pacing.js";
-import { card, hint, notice } from "../lib/widgets.js";
+import { h, redraw } from "../lib/dom.js";
+import { failure } from "../lib/failures.js";
+import { fileInput } from "../lib/files.js";
+import { button, select } from "../lib/forms.js";
+import { card, hint, notice, pending } from "../lib/widgets.js";
+import { Query } from "../lib/work.js";
 import { gallery, predictions } from "./answers.js";
-import { chainsOf, isPicture, run } from "./chains.js";
+import { chainShown, chainsOf, isPicture, run } from "./chains.js";
+import { NO_POINT } from "./metrics.js";
 import { pickRows } from "./picking.js";
-import { fileAsBase64 } from "./pictures.js";
+import { readPicture } from "./pictures.js";
 
-/** `showCall(operation, inputs)` hears which operation and first row are on show. */
-export function samplesCard(model, choice, query, showCall) {
-  const chains = chainsOf(model);
+/** The menu that sets `shown.operation`, if the model has several. */
+export function operationMenu(chains, shown) {
   const titles = chains.map(({ title }) => title);
-  const chainNamed = (name) => chains.find(({ title }) => title === name) ?? chains[0];
-  const wanted = { chain: chainNamed(query.get("operation")), page: 0, picture: null };
-  const body = h("div", { class: "stack" });
-  const note = hint();
-  let sample;
+  const change = (title) => (shown.operation = title);
+  return (
+    titles.length > 1 &&
+    select(chainShown(chains, shown).title, titles, change, { "aria-label": "Operation" })
+  );
+}
 
-  async function show({ chain, rows, ends, caption }) {
-    const inputs = rows.map((row) => row.inputs);
-    showCall(chain.steps[0], inputs[0]);
-    fill(note, caption);
-    if (!rows.length) return fill(body);
-    const answers = await run(chain, model.ref, inputs, choice.weights);
-    const view = (chain.outputs.some(isPicture) ? gallery : predictions)(chain, rows, answers, ends);
-    // Showing a picture before it is decoded would make the card flicker during a drag.
-    await Promise.allSettled(Array.from(view.querySelectorAll("img"), (image) => image.decode()));
-    const scrolled = body.firstChild?.scrollLeft;
-    fill(body, view);
-    view.scrollLeft = scrolled;
-  }
-
-  const update = oneAtATime(async () => {
-    body.ariaBusy = true;
-    try {
-      await show(await (sample ??= pickRows(model, wanted.chain, wanted.page, wanted.picture)));
-    } catch (error) {
-      sample = null;
-      fill(body, notice(error.message, "bad"));
-    }
-    body.ariaBusy = false;
-  });
+export function samplesCard(model, choice, shown) {
+  const chains = chainsOf(model);
+  const [picked, answered] = [new Query(), new Query()];
+  /** Which rows to show. `turn` rises with every change, and so stands for the picture in a query's key. */
+  const wanted = { page: 0, picture: null, turn: 0 };
 
   function want(changes) {
-    Object.assign(wanted, changes);
-    sample = null;
-    update();
+    Object.assign(wanted, changes, { turn: wanted.turn + 1 });
+    redraw();
   }
 
-  function switched({ target: { value } }) {
-    remember({ operation: value });
-    want({ chain: chainNamed(value) });
+  function content() {
+    const { weights } = choice.point;
+    if (!weights) return notice(NO_POINT);
+    const chain = chainShown(chains, shown);
+    const key = [chain.title, wanted.turn];
+    const sample = picked.get(key, () => pickRows(model, chain, wanted.page, wanted.picture));
+    if (sample.pending || sample.error) return pending(sample.pending, retry(sample.error));
+    const { rows, ends, caption } = sample.value;
+    if (!rows.length) return hint(caption);
+    const {
+      value,
+      error,
+      pending: isPending,
+    } = answered.get([key, weights], async () => {
+      const { answers } = await run(
+        chain,
+        model.ref,
+        rows.map((row) => row.inputs),
+        weights,
+      );
+      return (chain.outputs.some(isPicture) ? gallery : predictions)(chain, rows, answers, ends);
+    });
+    return pending(isPending || choice.point.pending, value, retry(error), hint(caption));
   }
 
-  async function opened({ target }) {
-    const [file] = target.files;
-    if (file) want({ picture: await fileAsBase64(file) });
-    target.value = "";
-  }
-
-  const chooser = h("input", { type: "file", accept: "image/*", class: "unseen", onchange: opened });
-  const turned = () => want({ page: wanted.page + 1, picture: null });
-  choice.watch(update);
-  return card(
-    [
-      chains[0].outputs.some(isPicture) ? "Pictures" : "Predictions",
-      chains.length > 1 &&
-        select({ "aria-label": "Operation", onchange: switched }, titles, wanted.chain.title),
-      chains.some(({ inputs }) => inputs.some(isPicture)) &&
-        h("label", { class: "button quiet" }, "Your picture", chooser),
-      model.dataset && h("button", { class: "quiet", onclick: turned }, "Other rows"),
-    ],
-    body,
-    note,
-  );
+  const retry = (error) =>
+    failure(
+      error,
+      button("Try again", () => want({})),
+    );
+  const chooser = fileInput(async (file) => want({ picture: await readPicture(file) }), {
+    accept: "image/*",
+    class: "unseen",
+  });
+  const turnPage = () => want({ page: wanted.page + 1, picture: null });
+  return () =>
+    card(
+      [
+        chains[0].outputs.some(isPicture) ? "Pictures" : "Predictions",
+        operationMenu(chains, shown),
+        chains.some(({ inputs }) => inputs.some(isPicture)) &&
+          h("label", { class: "button quiet" }, "Your picture", chooser),
+        model.dataset && button("Other rows", turnPage, { class: "quiet", "data-repeats": true }),
+      ],
+      content(),
+    );
 }

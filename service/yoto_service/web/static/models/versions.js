@@ -1,47 +1,111 @@
-// A model's versions, and making one of them live.
+// A model's versions: making one live, going back, adding one from a file, and deleting.
 
-import { href, reload } from "../lib/address.js";
+import { go, href } from "../lib/address.js";
 import { call, route } from "../lib/api.js";
+import { confirm, insisting } from "../lib/dialogs.js";
 import { h } from "../lib/dom.js";
-import { moment } from "../lib/format.js";
-import { actionButton, forceable } from "../lib/forms.js";
-import { badge, card, link, table } from "../lib/widgets.js";
+import { fileInput, formWith } from "../lib/files.js";
+import { count, moment } from "../lib/format.js";
+import { actionButton, outcome } from "../lib/forms.js";
+import { badge, card, link, listing, row } from "../lib/widgets.js";
+import { Action } from "../lib/work.js";
 
-const liveVersion = (aliases) => aliases.find((alias) => alias.name === "live")?.version ?? 0;
-
-export function promoteButton({ name, aliases }, version, kind) {
-  const path = route`models/${name}/aliases/live?expect=${liveVersion(aliases)}`;
-  const promote = (force) => call("PUT", path, { version, force }).then(reload);
-  return actionButton(`Promote version ${version}`, forceable("Move it anyway", promote), { class: kind });
+/** Make a version live, if the live one is still the one on screen. Gives what to tell the user. */
+export async function promote(model, version) {
+  const { name, live } = model;
+  const instead = live ? ` instead of version ${live}` : "";
+  await confirm(
+    `Promote version ${version}?`,
+    `Every caller of ${name} will get version ${version}${instead}, within seconds.`,
+    "Promote",
+  );
+  const path = route`models/${name}/aliases/live?expect=${live ?? 0}`;
+  const { notes } = await model.change(() =>
+    insisting("Promote", (force) => call("PUT", path, { version, force })),
+  );
+  return [`Version ${version} is now live.`, ...notes].join(" ");
 }
 
-export function versionsCard({ name, versions, aliases }) {
+export function versionsCard(model, addressOf, signal) {
+  const { name } = model;
+  const action = new Action();
   const aliasesOf = (version) =>
-    aliases.filter((alias) => alias.version === version).map((alias) => alias.name);
-  const rollBack = (force) => call("POST", route`models/${name}/aliases/live/rollback?force=${force}&expect=${liveVersion(aliases)}`).then(reload);
+    model.aliases.filter((alias) => alias.version === version).map((alias) => alias.name);
+
+  async function rollBack() {
+    const { live } = model;
+    const effect = `Every caller of ${name} will get the version that was live before version ${live}, within seconds.`;
+    await confirm(`Roll back from version ${live}?`, effect, "Roll back");
+    const path = (force) => route`models/${name}/aliases/live/rollback?expect=${live}&force=${force}`;
+    const { version } = await model.change(() =>
+      insisting("Roll back", (force) => call("POST", path(force))),
+    );
+    return `Version ${version} is live again.`;
+  }
+
+  async function push(file) {
+    const data = await formWith(file);
+    const { version } = await model.change(() => call("POST", route`models/${name}/versions`, data));
+    return `Version ${version} has been added. It goes live when you promote it.`;
+  }
+
+  async function deleteVersion(version) {
+    await confirm(
+      `Delete version ${version}?`,
+      `Requests for ${name}@${version} will fail. This cannot be undone.`,
+      "Delete",
+      "danger",
+    );
+    const path = (force) => route`models/${name}/versions/${version}?force=${force}`;
+    await insisting("Delete", (force) => call("DELETE", path(force)));
+    const message = `Version ${version} has been deleted.`;
+    if (version === model.version && !signal.aborted)
+      return go(href("models", name, { tab: "manage" }), message);
+    await model.refresh();
+    return message;
+  }
+
+  async function deleteModel() {
+    const effect = `Its ${count(model.versions.length, "version")} and its presets go for good. Only its history stays.`;
+    await confirm(`Delete the model ${name}?`, effect, "Delete", "danger");
+    await insisting("Delete", (force) => call("DELETE", route`models/${name}?force=${force}`));
+    if (!signal.aborted) go(href("models"), `The model ${name} has been deleted.`);
+  }
+
+  const versionButton = (label, version, work) =>
+    actionButton(action, label, () => work(version), {
+      class: "quiet",
+      "aria-label": `${label} version ${version}`,
+    });
   const columns = [
-    {
-      title: "Version",
-      cell: ({ version }) => link(href("models", name, { version }), `Version ${version}`),
-    },
+    { title: "Version", cell: ({ version }) => link(addressOf(version), `Version ${version}`) },
     {
       title: "Aliases",
       cell: ({ version }) => aliasesOf(version).map((alias) => badge(alias, alias === "live" ? "good" : "")),
     },
-    { title: "Trained", cell: (each) => moment(each.created_at) },
-    { title: "Job", class: "wide", cell: ({ job }) => link(href("jobs", job), job) },
+    { title: "Added", class: "brief", cell: (each) => moment(each.created_at) },
     {
-      title: h("span", { class: "unseen" }, "Actions"),
-      class: "number",
-      cell: ({ version }) => !aliasesOf(version).includes("live") && promoteButton({ name, aliases }, version, "quiet"),
+      title: "Job",
+      cell: ({ job }) => (job.startsWith("push-") ? "pushed from a file" : link(href("jobs", job), job)),
+    },
+    {
+      class: "number brief",
+      cell: ({ version }) => [
+        version !== model.live && versionButton("Promote", version, () => promote(model, version)),
+        !aliasesOf(version).length && versionButton("Delete", version, deleteVersion),
+      ],
     },
   ];
-  const question = "Make the version that was live before this one live again?";
-  return card(
-    [
-      "Versions",
-      versions.length > 1 && actionButton("Roll back", forceable("Move it anyway", rollBack), { confirm: question }),
-    ],
-    table("Versions", columns, versions.toReversed()),
-  );
+  const chooser = fileInput((file) => action.run(() => push(file)), { accept: ".zip", class: "unseen" });
+
+  return () =>
+    card(
+      ["Versions", model.live && model.versions.length > 1 && actionButton(action, "Roll back", rollBack)],
+      outcome(action),
+      listing("Versions", columns, model.versions.toReversed(), ({ version }) => version),
+      row(
+        h("label", { class: "button" }, "Add a saved model", chooser),
+        actionButton(action, "Delete the model", deleteModel),
+      ),
+    );
 }
