@@ -36,11 +36,13 @@ export async function jobScreen({ id, signal }) {
   let news = 0;
 
   async function follow() {
+    let frame;
     for await (const event of events(id, signal)) {
       curves.add(event);
       news++;
       // A long job's events arrive in their thousands, and one drawing is enough for all that came together.
-      requestAnimationFrame(redraw);
+      cancelAnimationFrame(frame);
+      frame = requestAnimationFrame(redraw);
     }
   }
 

@@ -54,7 +54,7 @@ export async function trainScreen({ query, signal }) {
     const errors = locate(refusal, guideLabels(draft.read().job));
     const editor = textArea(draft.text, (text) => (draft.text = text), {
       class: "code",
-      rows: 18,
+      rows: 22,
       spellcheck: "false",
       wrap: "off",
     });
