@@ -122,6 +122,22 @@ def test_nested_items_and_shares():
     assert model.predict({"a": X[:3], "b": X[:3]}).shape == (3, 2)
 
 
+class Pair(nn.Linear):
+    def forward(self, a, b):
+        return super().forward(a - b)
+
+
+class Wrapper(Pair):
+    def forward(self, *args, **kwargs):
+        return super().forward(*args, **kwargs)
+
+
+@pytest.mark.parametrize(("kind", "pack"), [(Pair, lambda a, b: (a, b)), (Pair, dict), (Wrapper, dict)])
+def test_inputs_are_unpacked_where_forward_asks_for_their_parts(kind, pack):
+    model = quick(kind(1, 1), train=[(pack(b=x, a=y), y) for x, y in FEW])
+    assert_close(model.predict(pack(b=X[:3], a=Y[:3])), model.network(Y[:3], X[:3]))
+
+
 def test_an_input_alone_is_its_own_target_even_if_the_module_overwrites_it():
     module = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(1, 1))
     model = quick(module, train=list(-X[:100]), metrics={"target": lambda _, target: target[:, 0]})

@@ -162,7 +162,7 @@ class Fitted:
         """Write the model as one file, for `load` or for a server. `inputs` describes text inputs."""
         from yoto_engine.export.saving import save  # the exporter takes seconds to import
 
-        save(path, self.network, self.front, self._example_calls(), inputs)
+        save(path, self.network, self.front, self._example_calls(), inputs, self.notes)
 
     @torch.no_grad()
     def _example_calls(self) -> list[tuple[Any, Any]]:

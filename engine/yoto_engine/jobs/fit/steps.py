@@ -76,17 +76,21 @@ def call_with(network: Conditioned, inputs: Any) -> Any:
     """Call the network on `inputs`. A dict or a tuple is unpacked if that is what `forward` asks for."""
     if isinstance(inputs, Tensor):
         return network(inputs)
-    parameters = inspect.signature(network.module.forward).parameters
+    signature = inspect.signature(network.module.forward)
     if isinstance(inputs, Mapping):
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        known = inputs.keys() & parameters.keys()
-        if known and (takes_any or len(known) == len(inputs)):
+        if all(isinstance(key, str) for key in inputs) and _accepts(signature, **inputs):
             return network(**inputs)
-    elif isinstance(inputs, list | tuple):
-        positional = [each for each in parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
-        if sum(each.default is each.empty for each in positional) > 1:
-            return network(*inputs)
+    elif isinstance(inputs, list | tuple) and not _accepts(signature, inputs):
+        return network(*inputs)
     return network(inputs)
+
+
+def _accepts(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 def in_precision_of(network: Conditioned, nest: Any) -> Any:
