@@ -26,14 +26,35 @@ class BatchedFunction:
         self._values_per_pass = values_per_pass
         self._any_size = operation.any_size
         self._free_inputs = [port_type(port) for port in operation.inputs if port.any_size]
-        #: How many values go in and out for each row, apart from those of ports that take any size.
+        self._free_axes = self._free_inputs[0].free_axes if self._free_inputs else []
+        # How many values go in and out for each row, apart from those of ports that take any size.
         ports = [port for port in (*operation.inputs, *operation.outputs) if not port.any_size]
-        self.fixed_values = sum(math.prod(port.shape) for port in ports) or 1
+        self._fixed_values = sum(math.prod(port.shape) for port in ports) or 1
+        # An output of any size is taken to have this many values for each token or pixel that goes in.
+        free_outputs = [port for port in operation.outputs if port.any_size]
+        self._outputs_per_position = sum(math.prod(filter(None, port.shape)) for port in free_outputs)
+
+    def count_values(self, arrays: Mapping[str, Array], rows: int) -> int:
+        """Estimate how many values go in and out for these inputs."""
+        if not self._free_inputs:
+            return rows * self._fixed_values
+        inputs = sum(row.size for kind in self._free_inputs for row in arrays[kind.name])
+        return rows * self._fixed_values + inputs + self.count_free_outputs(arrays)
+
+    def count_free_outputs(self, arrays: Mapping[str, Array]) -> int:
+        """Estimate how many values come out at the ports that take any size."""
+        if not self._free_inputs:
+            return 0
+        return sum(self._free_outputs(row.shape) for row in arrays[self._free_inputs[0].name])
+
+    def _free_outputs(self, first_input: tuple[int, ...]) -> int:
+        positions = math.prod(first_input[axis - 1] for axis in self._free_axes)
+        return positions * self._outputs_per_position
 
     def __call__(self, arrays: Mapping[str, Array]) -> list[Array]:
         if self._any_size:
             return self._by_size(arrays)
-        rows, most = len(arrays[WEIGHTS]), max(self._values_per_pass // self.fixed_values, 1)
+        rows, most = len(arrays[WEIGHTS]), max(self._values_per_pass // self._fixed_values, 1)
         if rows <= most:
             return self._function(arrays)
         chunks = [
@@ -75,7 +96,8 @@ class BatchedFunction:
     def _work(self, shapes: tuple[tuple[int, ...], ...]) -> int:
         """The cost of one row whose inputs of any size have these shapes."""
         sizes = zip(self._free_inputs, shapes, strict=True)
-        return self.fixed_values + sum(kind.work_per_value * math.prod(shape) for kind, shape in sizes)
+        inputs = sum(kind.work_per_value * math.prod(shape) for kind, shape in sizes)
+        return self._fixed_values + inputs + self._free_outputs(shapes[0])
 
     def _run_group(self, arrays: dict[str, Array]) -> list[Array]:
         stacked = {kind.name: kind.stack(arrays[kind.name]) for kind in self._free_inputs}

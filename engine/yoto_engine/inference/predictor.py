@@ -84,7 +84,7 @@ class Predictor:
             raise
         rows, arrays = encoded.rows, encoded.arrays
         if network := self._networks.get(operation):
-            values = rows * network.fixed_values + self._free_values(operation, arrays)
+            values = network.count_values(arrays, rows)
             self._limits.check("max_values", values, "the number of values in and out")
         resolved = self.manifest.space.resolve(weights, rows, defaults)
         arrays[WEIGHTS] = _weight_matrix(resolved, rows)
@@ -110,6 +110,8 @@ class Predictor:
         operation, rows = self.manifest.operations[call.operation], call.rows * points
         self._limits.check("max_rows", rows, "the number of rows in inputs, times the number of λ,")
         values = rows * sum(math.prod(port.shape) for port in operation.outputs)
+        if network := self._networks.get(call.operation):
+            values += points * network.count_free_outputs(call.arrays)
         self._limits.check("max_values", values, "the number of values in the outputs of the sweep")
         free = (row for name in self._free_inputs[call.operation] for row in call.arrays[name])
         pixels = points * sum(math.prod(row.shape[:2]) for row in free)
@@ -152,11 +154,6 @@ class Predictor:
                     {kind.name: kind.reply(array[rows], call.as_pixels) for kind, array in decoded}
                 )
         return answers
-
-    def _free_values(self, operation: str, arrays: Mapping[str, Array]) -> int:
-        """Estimate the values in and out at ports of any size. A network gives about as many as it takes."""
-        names = self._free_inputs[operation]
-        return 2 * sum(row.size for name in names for row in arrays[name]) if names else 0
 
     def _check_operation(self, operation: str, inputs: Inputs) -> None:
         """Name the operation that takes these inputs, if another does."""

@@ -14,7 +14,8 @@ from yoto_engine import Text, load
 from yoto_engine.export.standalone import export_onnx
 from yoto_engine.formats.batches import BatchedFunction
 from yoto_engine.inference.predictor import Predictor
-from yoto_spec.errors import InvalidInput
+from yoto_spec.config.limits import Limits
+from yoto_spec.errors import InvalidInput, TooLarge
 
 SIZES = [0.1, 10, 1, 3]
 
@@ -76,6 +77,15 @@ def test_texts_of_any_length_share_passes_and_get_their_own_answers(passes):
             close(found[name], expected)
     assert passes == [4]
     assert [len(row) for row in load(path).predict(TEXTS)["best"]] == [3, 8, 2, 12]
+
+
+def test_outputs_for_each_token_count_towards_the_limit():
+    predictor = Predictor(load(tagger()[1]).bundle, limits=Limits(max_values=60))
+    call = predictor.prepare({"text": TEXTS[1:2]})
+    with pytest.raises(TooLarge, match="in and out is 62"):  # 12 ids, 2 scores, and 4 values for each token
+        predictor.prepare({"text": TEXTS[3:]})
+    with pytest.raises(TooLarge, match="outputs of the sweep is 68"):
+        predictor.check_sweep(call, 2)
 
 
 def test_text_that_is_blank_huge_or_broken():
