@@ -75,7 +75,7 @@ def test_texts_of_any_length_share_passes_and_get_their_own_answers(passes):
     for text, size, found in zip(TEXTS, SIZES, predictor.run(calls), strict=True):
         for name, expected in model.network(**tokenize([text]), weights={"size": size}).items():
             close(found[name], expected)
-    assert passes == [4]
+    assert passes == [3, 1]  # padding all to the longest would waste more than another pass costs
     assert [len(row) for row in load(path).predict(TEXTS)["best"]] == [3, 8, 2, 12]
 
 
