@@ -69,15 +69,18 @@ def outputs_of(result, names):
 
 
 def test_tritonclient_gets_our_predictions_at_two_weights(served, triton):
-    probabilities = []
-    for weight in (0.01, 1.0):
-        ours = served.client.predict("churn", INPUTS, weights={"parity": weight}).outputs
+    demands = []
+    for model, term, weight in [
+        ("churn", "parity", 0.3),
+        ("demand", "under", 0.1),
+        ("demand", "under", 10.0),
+    ]:
+        ours = served.client.predict(model, INPUTS, weights={term: weight}).outputs
         for wanted in ((), list(ours)):
-            assert_same(
-                outputs_of(triton.infer("churn", ARRAYS, wanted, **{"weights.parity": weight}), ours), ours
-            )
-        probabilities.append(ours["churn_probability"])
-    assert not np.allclose(*probabilities, atol=1e-3)
+            theirs = triton.infer(model, ARRAYS, wanted, **{f"weights.{term}": weight})
+            assert_same(outputs_of(theirs, ours), ours)
+        demands.append(ours.get("demand"))
+    assert (demands[1] + 1 < demands[2]).all()
 
 
 def test_weights_may_be_a_tensor_or_text_or_a_goal(served, triton):
