@@ -54,7 +54,7 @@ class Run:
 
     def front(self) -> Front:
         rows = self.parts.test
-        return measure_front(self.task, self.task.examples(rows), error_blocks(self.spec, rows))
+        return measure_front(self.task, self.task.examples(rows), error_blocks(self.spec, self.parts, rows))
 
     def predict(self, table: Table | None = None, /, **weights: float) -> dict[str, Any]:
         """The served network's own outputs, by default on the test rows: class indices, and not labels."""

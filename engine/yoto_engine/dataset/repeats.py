@@ -3,11 +3,13 @@
 If such rows fall on both sides of a split, a model is tested on what it has memorised.
 """
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from yoto_engine.dataset.rows import Rows
+from yoto_engine.dataset.table import Table
 from yoto_engine.formats.ports import Array
 from yoto_spec.datasets import Column, Profile, is_id_name
 
@@ -15,37 +17,44 @@ from yoto_spec.datasets import Column, Profile, is_id_name
 _UNLIKELY = 0.1
 # More equal rows than this, and than 1% of all, are a common case and not copies.
 _MOST_COPIES = 10
+_MOST_SAMPLED = 200_000
 _FEWEST_ENTITIES = 30
+_ENTITY_NAME = re.compile(
+    r"(?i)(customer|client|user|patient|account|member|subject|person|employee|student|household|device)"
+    r"[ _.-]?(no|nr|num|number)?"
+)
 # Without an id's name, a column whose values have more rows each than this is an ordinary category.
 _MOST_ROWS_PER_ENTITY = 20
 # The share of a target's variance that lies between entities, above which they all but fix it.
 _FIXES = 0.9
 
 
-def copies(rows: Rows, columns: Sequence[str]) -> Array | None:
+def copies(table: Table, columns: Sequence[str]) -> Array | None:
     """A number for each row that its copies share, or `None` if no row has a copy.
 
     Two people may give the same answers, and those rows stay apart: to keep them together would test only
     on combinations that training never saw.
     """
-    fingerprints = rows.table.fingerprints(columns)[rows.index]
+    fingerprints = table.fingerprints(columns)
     ordered = np.sort(fingerprints)
     if not (ordered[1:] == ordered[:-1]).any():
         return None
-    _, first, kind, counts = np.unique(fingerprints, True, True, True)
-    repeated = np.flatnonzero((counts > 1) & (counts <= max(_MOST_COPIES, len(rows) / 100)))
-    expected = np.full(len(repeated), float(len(rows)))
+    _, first, kind, counts = np.unique(
+        fingerprints, return_index=True, return_inverse=True, return_counts=True
+    )
+    repeated = np.flatnonzero((counts > 1) & (counts <= max(_MOST_COPIES, table.rows / 100)))
+    expected = np.full(len(repeated), float(table.rows))
     for column in columns:
         if (expected < _UNLIKELY).all():
             break
-        values = rows.table.fingerprints([column])[rows.index]
-        ordered, own = np.sort(values), values[first[repeated]]
-        alike = np.searchsorted(ordered, own, "right") - np.searchsorted(ordered, own)
-        expected *= (alike - counts[repeated]) / len(rows)
+        values = table.fingerprints([column])
+        sample, own = np.sort(values[:: table.rows // _MOST_SAMPLED + 1]), values[first[repeated]]
+        alike = np.searchsorted(sample, own, "right") - np.searchsorted(sample, own)
+        expected *= (alike / len(sample) - counts[repeated] / table.rows).clip(0)  # among the other rows
     is_copy = np.isin(kind, repeated[expected < _UNLIKELY])
     if not is_copy.any():
         return None
-    return np.unique(np.where(is_copy, first[kind], np.arange(len(rows))), return_inverse=True)[1]
+    return np.where(is_copy, first[kind], np.arange(table.rows))
 
 
 def possible_entities(data: Profile, targets: Sequence[str]) -> list[Column]:
@@ -58,6 +67,7 @@ def possible_entities(data: Profile, targets: Sequence[str]) -> list[Column]:
         and _FEWEST_ENTITIES <= column.distinct <= 0.9 * (filled := data.rows - column.missing)
         and (
             is_id_name(column.name)
+            or _ENTITY_NAME.fullmatch(column.name)
             or (column.type in ("category", "text") and filled <= _MOST_ROWS_PER_ENTITY * column.distinct)
         )
     ]

@@ -180,7 +180,9 @@ def blocks(split: Split, rows: Rows, copies: Array | None = None) -> Array:
         distinct, inverse = np.unique(keys, return_inverse=True)
         if len(distinct) >= _FEWEST_BLOCKS:
             return np.asarray(inverse % _MOST_BLOCKS)
-    originals = np.arange(len(rows)) if copies is None else copies
+    originals = (
+        np.arange(len(rows)) if copies is None else np.unique(copies[rows.index], return_inverse=True)[1]
+    )
     return np.asarray(np.random.default_rng(0).permutation(originals.max() + 1)[originals] % _MOST_BLOCKS)
 
 

@@ -95,27 +95,36 @@ class _Bootstrap:
 
     def estimates(self, statistics: Mapping[str, Statistic], kind: str) -> dict[str, _Estimate]:
         """The estimates that have a value. A statistic that λ has not changed keeps the one that it had."""
-        found, by_identity = {}, {}
-        for name, statistic in statistics.items():
-            if id(statistic) not in by_identity:
-                parts, estimate = self._latest.get((kind, name), (None, None))
-                if parts is None or not parts.equal(statistic.parts):
-                    estimate = _estimate(statistic, self._resamples)
-                    self._latest[kind, name] = statistic.parts, estimate
-                by_identity[id(statistic)] = estimate
-            if (estimate := by_identity[id(statistic)]) is not None:
-                found[name] = estimate
-        return found
+        changed = {
+            name: statistic
+            for name, statistic in statistics.items()
+            if (kind, name) not in self._latest or not self._latest[kind, name][0].equal(statistic.parts)
+        }
+        # One product resamples them all, and a statistic with several names only once.
+        distinct = {id(statistic): statistic for statistic in changed.values()}
+        if distinct:
+            parts = [statistic.parts for statistic in distinct.values()]
+            resampled = (self._resamples @ torch.cat(parts, dim=1)).split(
+                [each.shape[1] for each in parts], dim=1
+            )
+            estimates = dict(zip(distinct, map(_estimate, distinct.values(), resampled), strict=True))
+            self._latest |= {
+                (kind, name): (each.parts, estimates[id(each)]) for name, each in changed.items()
+            }
+        return {
+            name: estimate for name in statistics if (estimate := self._latest[kind, name][1]) is not None
+        }
 
 
-def _estimate(statistic: Statistic, resamples: Tensor) -> _Estimate | None:
+def _estimate(statistic: Statistic, resampled: Tensor) -> _Estimate | None:
+    """`resampled` has the statistic's sums in each resample."""
     sums = statistic.parts.sum(0)
     candidates = statistic.candidates(sums)
     value = float(candidates.max())
     if not math.isfinite(value):
         return None
     # Any candidate may be the true largest, so the error is that of whichever strays furthest.
-    errors = (statistic.candidates(resamples @ statistic.parts) - candidates).amax(-1)
+    errors = (statistic.candidates(resampled) - candidates).amax(-1)
     errors = errors.nan_to_num(0, 0, 0)
     blocks = len(statistic.parts)
     error = float(errors.square().mean().sqrt()) * math.sqrt(blocks / max(blocks - 1, 1))

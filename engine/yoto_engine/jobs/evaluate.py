@@ -6,12 +6,12 @@ import numpy as np
 
 from yoto_engine.dataset.folds import SERVED, HeldOutRows
 from yoto_engine.dataset.rows import Rows
-from yoto_engine.dataset.splits import FEWEST_ROWS, Parts
+from yoto_engine.dataset.splits import FEWEST_ROWS, Parts, blocks
 from yoto_engine.dataset.table import Table
 from yoto_engine.evaluation.front import measure_front
 from yoto_engine.export.bundle import restore_unchanged
 from yoto_engine.jobs.train import describe_method, find_shift
-from yoto_engine.jobs.validate import error_blocks
+from yoto_engine.jobs.validate import find_copies
 from yoto_engine.jobs.warm_start.origins import Ancestor
 from yoto_engine.jobs.warm_start.seen import NOBODY, Seen
 from yoto_engine.nn.devices import choose_device
@@ -42,8 +42,11 @@ def evaluate(
     rows, parts = _unseen(spec, data, histories)
     segments, unmeasured = _segments(rows, by) if by is not None else ({}, [])
     grid = None if points is None else list(map(dict, points))
+    copies = find_copies(spec, data)
     fronts = {
-        label: measure_front(task, task.examples(part), error_blocks(spec, part), grid, whole=not label)
+        label: measure_front(
+            task, task.examples(part), blocks(spec.split, part, copies), grid, whole=not label
+        )
         for label, part in {"": rows, **segments}.items()
     }
     about: dict[str, object] = {"by": None if by is None else data.column(by).name, "unmeasured": unmeasured}

@@ -148,7 +148,7 @@ def _fit(
 ) -> tuple[Front, Examples]:
     """Train the task in place, and return its front with the examples that measured it."""
     # The test rows are tried first, so that a fault in them costs no training.
-    test, blocks = task.examples(parts.test), error_blocks(spec, parts.test)
+    test, blocks = task.examples(parts.test), error_blocks(spec, parts, parts.test)
     measure_front(task, test, blocks, [task.space.middle])
     with same_noise(task.device, spec.seed):
         run(task, spec, task.examples(parts.training), task.examples(parts.validation), callbacks)

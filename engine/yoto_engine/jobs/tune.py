@@ -34,10 +34,11 @@ def tune(bundle: Bundle, history: list[Ancestor], loss: str | None) -> Resolutio
     if not history or history[-1].spec != spec:
         raise InvalidInput("the dataset that trained this version has been deleted; upload it again")
     task = restore_unchanged(bundle).to(choose_device("auto")).requires_grad_(False)
-    rows = Seen(history).splits[-1].validation
+    parts = Seen(history).splits[-1]
+    rows = parts.validation
     examples = task.examples(rows)
     best = descend(task, examples, term)
-    (point,) = measure_front(task, examples, error_blocks(spec, rows), [best]).points
+    (point,) = measure_front(task, examples, error_blocks(spec, parts, rows), [best]).points
     return Resolution(weights=point.weights, metrics=point.metrics, losses=point.losses)
 
 

@@ -102,7 +102,7 @@ def split_job(spec: JobSpec, data: Table, held_out: Mapping[str, Table]) -> Part
         spec.seed,
         find_task(spec.task.kind).load().most_held_out,
         strata=next(iter(config.labelled(data.profile)), None),
-        copies=_copies(spec, rows, data.profile),
+        copies=find_copies(spec, data),
         edition=spec.edition or EDITION,
     )
     targets = [rows.column(name) for name in config.predicted()]
@@ -112,20 +112,23 @@ def split_job(spec: JobSpec, data: Table, held_out: Mapping[str, Table]) -> Part
     return splitter.parts(rows, {part: held_out[part] for part in spec.split.datasets})
 
 
-def error_blocks(spec: JobSpec, rows: Rows) -> Array:
-    """The blocks of held-out rows that are resampled for a front's errors."""
-    return blocks(spec.split, rows, _copies(spec, rows, rows.table.profile))
-
-
-def _copies(spec: JobSpec, rows: Rows, data: Profile) -> Array | None:
-    """Rows are compared without their identifiers, which copies often get anew."""
+def find_copies(spec: JobSpec, table: Table) -> Array | None:
+    """`repeats.copies`, where the job's split heeds them. Copies may differ in their identifiers."""
     if (
         spec.split.column is not None
         or as_trained(spec).edition == 1
         or not typed_config(spec.task).predicted()
     ):
         return None
-    return repeats.copies(rows, [column.name for column in data.columns if not column.identifier])
+    return repeats.copies(table, [column.name for column in table.profile.columns if not column.identifier])
+
+
+def error_blocks(spec: JobSpec, parts: Parts, rows: Rows) -> Array:
+    """The blocks in which some of a job's held-out rows are resampled for a front's errors."""
+    is_split_table = rows.table is parts.training.table
+    return blocks(
+        spec.split, rows, parts.splitter.copies if is_split_table else find_copies(spec, rows.table)
+    )
 
 
 def check_entities(spec: JobSpec, data: Profile, open_table: Callable[[], Table]) -> None:

@@ -28,7 +28,7 @@ def test_copies_stay_on_one_side_and_in_one_block_whatever_their_ids(split):
     parts = split_job(spec, table_of(columns | {"row_id": range(900)}), {})
     assert len(set(zip(original, sides(parts), strict=True))) == 300
     held_out = original[parts.test.index]
-    assert len(set(zip(held_out, error_blocks(spec, parts.test), strict=True))) == len(set(held_out))
+    assert len(set(zip(held_out, error_blocks(spec, parts, parts.test), strict=True))) == len(set(held_out))
 
 
 def test_rows_that_are_equal_by_chance_are_spread_as_any_others():
@@ -52,13 +52,20 @@ def customers(name, agreement, count=200, months=6):
     )
 
 
-@pytest.mark.parametrize("name", ["customer_id", "patient"])
+@pytest.mark.parametrize("name", ["customer_id", "who"])
 def test_an_entity_that_fixes_the_target_needs_a_kind_of_split(name):
     table = customers(name, agreement=0.99)
     with pytest.raises(InvalidInput, match=rf"\{{kind: group, column: {name}\}} .* or \{{kind: random\}}"):
         check_entities(job(CHURN | {"ignore": [name]}), table.profile, lambda: table)
     for split in ({"kind": "random"}, {"kind": "group", "column": name}):
         check_entities(job(CHURN, split=split), table.profile, lambda: table)
+
+
+def test_customers_that_are_numbered_are_recognised_by_the_columns_name():
+    customer = np.repeat(np.arange(100), 6)
+    table = table_of({"Customer No": customer, "spend": np.arange(600) % 7, "churn": customer % 2})
+    with pytest.raises(InvalidInput, match="column: Customer No"):
+        check_entities(job(CHURN), table.profile, lambda: table)
 
 
 @pytest.mark.parametrize(

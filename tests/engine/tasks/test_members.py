@@ -96,6 +96,25 @@ def test_a_goal_holds_for_new_customers_when_each_has_several_rows():
     assert "split is by its groups: customer_id" in trained.task.notes()[0]
 
 
+@pytest.mark.soak
+@pytest.mark.parametrize("rows", [300, 1500])
+def test_goals_on_cross_fitted_fronts_hold_as_often_as_they_say(rows):
+    errors = {
+        kind: {"kind": kind, "column": "churn", "positive": "yes"}
+        for kind in ("false_negative", "false_positive")
+    }
+    task = {"kind": "supervised", "objectives": errors, "ignore": ["demand"]}
+    new, held = table_of(shop_columns(30_000, seed=999)), []
+    actual = new.labels("churn")[0] == 1
+    for seed in range(20):
+        trained = fit(table_of(shop_columns(rows, seed)), task, seed=seed)
+        weights = resolve(
+            Goal(maximize="precision", subject_to={"recall": {"min": 0.8}}), trained.front()
+        ).weights
+        held.append(trained.predict(new, **weights)["churn"][actual].mean() >= 0.8)
+    assert np.mean(held) >= 0.9
+
+
 def monthly_sales(months):
     month = np.arange(months)
     noise = np.random.default_rng(0).normal(0, 0.01, months)

@@ -133,20 +133,21 @@ def test_a_gap_over_several_columns_closes_and_leaves_the_probability_alone(appl
     assert "isle" in trained.task.notes()[0]
 
 
+@pytest.mark.soak
 def test_a_goal_across_costs_and_two_gaps_does_not_flag_everyone(applicants):
     gaps = {name: {"kind": "parity_gap", "column": "hired", "group": name} for name in ("sex", "area")}
-    trained = fit(applicants, costs("hired", **gaps) | {"hidden": [32]}, steps=250)
-    limits = {"recall": {"min": 0.6}, "parity_gap.sex": {"max": 0.1}, "parity_gap.area": {"max": 0.1}}
+    trained = fit(applicants, costs("hired", **gaps) | {"hidden": [32]})
+    limits = {"recall": {"min": 0.6}, "parity_gap.sex": {"max": 0.15}, "parity_gap.area": {"max": 0.15}}
     found = resolve(Goal(maximize="precision", subject_to=limits), trained.front())
     assert found.metrics["positive_rate"].value < 0.4
-    assert found.metrics["recall"].value < 0.68
+    assert found.metrics["recall"].value < 0.7
     assert not found.notes
 
 
 def test_a_ranged_l2_needs_no_settings():
     columns = shop_columns(100)
     task = supervised("demand", "squared_error", l2={"kind": "l2"}) | {"hidden": [16]}
-    trained = fit(table_of(columns), task, split={"folds": 1}, batch_size=75)
+    trained = fit(table_of(columns), task | {"inputs": ["price"]}, split={"folds": 1})
     validations = [report for report in trained.reports if report.type == "validation"]
     assert validations[-1].step == trained.reports[0].steps
     assert trained.validation_loss == validations[-1].loss

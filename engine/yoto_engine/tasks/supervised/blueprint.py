@@ -25,7 +25,9 @@ from yoto_spec.job.tasks.supervised import SupervisedConfig, usable
 from yoto_spec.model.manifest import Port
 from yoto_spec.schema import Record
 
+_MEMBER_WIDTHS = (96, 96, 96)
 _FEWEST_ROWS_PER_LABEL = 5
+# By edition.
 _FEWEST_QUANTILES = {1: 6, 2: 24}
 _WORD_BUCKETS = 2**17
 _MOST_TOKENS = 256
@@ -59,7 +61,7 @@ class Blueprint(Record):
     rows: int
     mean_row_weight: float
     left_out: list[str]
-    #: The edition of the network. The second has smooth embeddings and activations.
+    #: The edition of the network. The second has smooth embeddings, calibrated probabilities and fair shifts.
     edition: int = 1
     members: int = 1
     hidden: list[int] | None = None
@@ -106,7 +108,7 @@ class Blueprint(Record):
             left_out=left_out,
             edition=edition,
             members=training.members,
-            hidden=list(_HIDDEN) if training.members > 1 else None,
+            hidden=list(_MEMBER_WIDTHS) if training.members > 1 else None,
             scales=[robust_scale(values[sample]) for values in numbers] if edition > 1 else [],
             words={
                 port.name: _common_words(training[sample].read(port)) for port in ports if port.type == "text"
@@ -137,7 +139,9 @@ class Blueprint(Record):
         return [
             ClassHead(column, self.config.targets[column], target, self.members, self.edition == 1)
             if isinstance(target, ClassTarget)
-            else NumberHead(column, self.config.targets[column], target, self.members)
+            else NumberHead(
+                column, self.config.targets[column], target, self.members, self.timeline is not None
+            )
             for column, target in self.targets.items()
         ]
 
@@ -181,10 +185,10 @@ class Blueprint(Record):
             kept |= inheritance.with_more_labels(kept, parent.common, self.common, self.members)
             kept |= inheritance.with_more_knots(kept, parent.knots, self.knots, self.members)
         else:
-            kept = inheritance.without(kept, "features.", "trunk.layers.0.")
+            kept = inheritance.without(kept, "features.", "text_layer.", "trunk.layers.0.")
         last_layer = f"trunk.layers.{len(parent.hidden_widths)}."
         if self._output_labels != parent._output_labels:
-            return inheritance.without(kept, last_layer)
+            return inheritance.without(kept, last_layer, "text_layer.")
         old, new = ([head.width for head in each.heads()] for each in (parent, self))
         return kept | inheritance.with_other_widths(kept, last_layer, old, new, self.members)
 
@@ -206,9 +210,6 @@ class Blueprint(Record):
         return {
             port.name: (port.labels or [])[:count] for port, count in zip(ports, self.common, strict=True)
         }
-
-
-_HIDDEN = (128, 128, 128)
 
 
 def row_weights(config: SupervisedConfig, rows: Rows) -> Array:

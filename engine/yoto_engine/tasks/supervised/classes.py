@@ -112,7 +112,8 @@ class ClassHead(Head[Classes]):
             mistakes = {term: (predicted != actual) * self._charged(term)[label] for term in self.costs}
             metrics |= self.total_cost(mistakes, truth)
             if self.fairness:
-                losses |= self.fairness.gap_statistics(self._soft_decision(deciding), actual, groups, count)
+                soft, unshifted = map(self._soft_decision, (deciding, self._with_costs(logits, weights)))
+                losses |= self.fairness.held_out_losses(soft, unshifted, actual, groups, count)
                 metrics |= self.fairness.metrics(predicted, actual, groups, count)
                 metrics |= self.fairness.group_rates(predicted, actual, groups, count)
         return Scores(losses, metrics | self._probability_metrics(_log_softmax(logits), label, count))
@@ -132,7 +133,7 @@ class ClassHead(Head[Classes]):
         sample = slice(None, None, outputs.numel() // _MOST_CALIBRATION_CELLS + 1)
         outputs, label, count = outputs[sample], truth.target.label[sample], truth.count[sample]
         # One imagined mistake keeps rows without any from asking for certainty (Platt, 1999).
-        doubt = _DOUBT / (len(label) + 2)
+        doubt = 1 / (len(label) + 2)
 
         def log_loss(factors: list[float]) -> float:
             log_probabilities = _log_softmax(self._logits(outputs, outputs.new_tensor(factors)))
@@ -207,9 +208,6 @@ class ClassHead(Head[Classes]):
             "auc": auc(log_odds, actual, count),
             "calibration_error": calibration_error(probability, actual, count),
         }
-
-
-_DOUBT = 1.0
 
 
 def _log_softmax(logits: Tensor) -> Tensor:

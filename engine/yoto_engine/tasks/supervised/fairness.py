@@ -4,6 +4,7 @@ The best decision under a gap is the plain one with a threshold that differs fro
 Williamson, 2018). So the network gives a shift of each row's decision, and its probability is left alone.
 """
 
+import math
 from collections.abc import Mapping
 from itertools import islice
 
@@ -24,6 +25,8 @@ from yoto_spec.model.manifest import Port
 ROWS_PER_GAP = 512
 # A shift is piecewise linear in the gap's weight, relative to that of the errors. It bends at these.
 _BENDS = (0.0, 0.03, 0.1, 0.2, 0.4, 1.0, 3.0, 10.0)
+# A step sees one λ, so a shift gets less training than the logits do, and must move faster.
+_PACE = 4.0
 # In a batch, a group's rate is pulled towards the overall one as by this many rows. Otherwise the largest gap
 # would be the noise of the smallest group.
 _PRIOR_ROWS = 8.0
@@ -64,7 +67,7 @@ class Fairness(nn.Module):
         ramps = ((relative[:, :, None] - self.starts) / self.lengths).clamp(0, 1).flatten(1)
         if self.with_costs:
             ramps = torch.cat([ramps, ramps * log_cost_ratio[:, None] / 2], dim=1)
-        return (outputs * ramps).sum(-1)
+        return (outputs * (_PACE * ramps)).sum(-1)
 
     def losses(
         self, soft: Tensor, unshifted: Tensor, actual: Tensor, groups: Mapping[str, Tensor], count: Tensor
@@ -72,27 +75,42 @@ class Fairness(nn.Module):
         """Each row's loss is the gap in the soft decisions of the rows that share its λ.
 
         Any gap can be closed by giving everyone the same decision. To remove that way out, a gap is scaled up
-        as much as the decisions vary less than the `unshifted` ones.
+        when the decisions vary less than the `unshifted` ones.
         """
+        counts = _in_sets(count)
+        rate, plain_rate = (
+            (_in_sets(_hardened(each)) * counts).sum(-1) / counts.sum(-1).clamp_min(1e-9)
+            for each in (soft, unshifted.detach())
+        )
         losses = {}
         for term, each in self.gaps.items():
+            # The axes are any members, the sets of rows, the strata, and then the rows or the groups.
             strata = _in_sets(each.strata(actual).T * count[..., None, :]).transpose(-2, -3)
-            members = _in_sets(groups[term].T.float()).movedim(0, -1)
-            hits, plain_hits = (
-                strata * _in_sets(values)[..., None, :] for values in (soft, unshifted.detach())
-            )
-            sizes = strata.sum(-1, keepdim=True).clamp_min(1e-9)
-            overall, plain = hits.sum(-1, keepdim=True) / sizes, plain_hits.sum(-1, keepdim=True) / sizes
-            rates = (hits @ members + _PRIOR_ROWS * overall) / (strata @ members + _PRIOR_ROWS)
-            evenness = ((plain * (1 - plain) + 0.01) / (overall * (1 - overall) + 0.01)).clamp_min(
-                1
-            ) ** _POWER
-            widest = ((rates.amax(-1) - rates.amin(-1)) * evenness[..., 0]).amax(-1)
+            in_group = _in_sets(groups[term].T.float()).movedim(0, -1)
+            hits = strata * _in_sets(soft)[..., None, :]
+            overall = hits.sum(-1, keepdim=True) / strata.sum(-1, keepdim=True).clamp_min(1e-9)
+            rates = (hits @ in_group + _PRIOR_ROWS * overall) / (strata @ in_group + _PRIOR_ROWS)
+            widest = (rates.amax(-1) - rates.amin(-1)).amax(-1) * _sameness(rate, plain_rate)
             per_row = widest[..., None].expand(*widest.shape, ROWS_PER_GAP).flatten(-2)
             losses[term] = per_row[..., : len(actual)]
         return losses
 
-    def gap_statistics(
+    def held_out_losses(
+        self, soft: Tensor, unshifted: Tensor, actual: Tensor, groups: Mapping[str, Tensor], count: Tensor
+    ) -> dict[str, Statistic]:
+        """The same losses over all the rows at once."""
+        rates = torch.stack([_hardened(soft) * count, _hardened(unshifted) * count, count], dim=1)
+
+        def scaled(statistic: Statistic) -> Statistic:
+            def candidates(sums: Tensor) -> Tensor:
+                overall, plain = sums[..., 0:1] / sums[..., 2:3], sums[..., 1:2] / sums[..., 2:3]
+                return statistic.candidates(sums[..., 3:]) * _sameness(overall, plain)
+
+            return Statistic(torch.cat([rates, statistic.parts], dim=1), candidates, bounds=(0, math.inf))
+
+        return {term: scaled(each) for term, each in self._gaps(soft, actual, groups, count).items()}
+
+    def _gaps(
         self, predicted: Tensor, actual: Tensor, groups: Mapping[str, Tensor], count: Tensor
     ) -> dict[str, Statistic]:
         """Each term's gap, over all the rows."""
@@ -107,7 +125,7 @@ class Fairness(nn.Module):
         """The gaps in the decisions, and the ratio between the groups' positive rates."""
         configs = {term: each.config for term, each in self.gaps.items()}
         metrics = {}
-        for term, statistic in self.gap_statistics(predicted, actual, groups, count).items():
+        for term, statistic in self._gaps(predicted, actual, groups, count).items():
             kind, name = configs[term].kind, group_name(configs[term].group_columns)
             kind_is_unique = sum(each.kind == kind for each in configs.values()) == 1
             group_is_unique = all(each.group == configs[term].group for each in configs.values())
@@ -139,7 +157,14 @@ class Fairness(nn.Module):
         return read_labels(rows, Port(name=column, type="category", labels=self.target.groups[column]))
 
 
-_POWER = 1.0
+def _sameness(rate: Tensor, plain_rate: Tensor) -> Tensor:
+    """How many times less the decisions vary at a positive `rate` than at the plain one."""
+    return ((plain_rate * (1 - plain_rate) + 0.001) / (rate * (1 - rate) + 0.001)).clamp(1, 10)
+
+
+def _hardened(soft: Tensor) -> Tensor:
+    """The decision, with the soft one's gradient. Logits just below 0 would pass for half positive."""
+    return soft + (soft.round() - soft).detach()
 
 
 def _in_sets(values: Tensor) -> Tensor:

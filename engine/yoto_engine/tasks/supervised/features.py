@@ -3,7 +3,7 @@
 Every cell is a lookup in a table of embeddings. A category has a row for each common label, and a text one
 for each common word. A number has a row for each of its knots and is interpolated between the two around it
 (Gorishniy et al., 2022), which lets a network draw the sharp thresholds that make boosted trees so good on
-tables. Those rows start as smooth functions of the number, as in RealMLP (Holzmüller et al., 2024).
+tables. Those rows also have a part that is smooth in the number, as in RealMLP (Holzmüller et al., 2024).
 
 Finding a cell's row takes no parameters, so `locate` does it once for a whole training set.
 """
@@ -28,11 +28,10 @@ SIZE = 8
 _INDEPENDENCE = 0.3
 # Hiding this share of the cells in training teaches the rows that blanks and unseen labels will use.
 _HIDDEN = 0.01
+# The share of a text's words that training drops.
 _HIDDEN_WORDS = 0.2
-_FREQUENCY = 1.0
-_RISE = 1.0
-_GAIN = 0.5
-_WORD_PACE = 1.0
+# How the smooth part starts: the slope of its line, and the amplitude and typical frequency of its cosines.
+_SLOPE, _AMPLITUDE, _FREQUENCY = 2.0, 0.5, 2.5
 
 
 class Words(Record):
@@ -62,8 +61,11 @@ class Features(nn.Module):
         common: list[int],
         words: Mapping[str, Words],
         members: int,
+        dropout: float,
     ):
+        """`dropout` is the share of the cells whose vectors are zeroed in training."""
         super().__init__()
+        self.dropout = dropout
         types = [port.type for port in ports if is_column(port)]
         numbers, dates, categories = (
             [index for index, each in enumerate(types) if each == kind]
@@ -92,6 +94,8 @@ class Features(nn.Module):
         vectors = torch.cat(parts, dim=1) if parts[1:] else parts[0]
         if member is None:
             vectors = vectors.unflatten(2, (self.members, SIZE)).permute(2, 0, 1, 3)
+        if self.training and self.dropout:
+            vectors = vectors * torch.rand_like(vectors[..., :1]).ge_(self.dropout)
         return vectors.flatten(-2)
 
 
@@ -148,15 +152,13 @@ class Numbers(nn.Module):
             firsts=layout.firsts,
             blanks=layout.blanks,
             anchors=layout.anchors,
-            pace=layout.pace[:, None] * np.float32(_RISE),
+            pace=layout.pace[:, None],
         )
-        # Learning the rise from knot to knot makes neighbours move together.
-        self.rises = nn.Parameter(torch.zeros(members * len(layout.values), SIZE))
+        # Learning the rise from knot to knot makes neighbours move together. It starts as a line in the rank.
+        directions = torch.randn(members, len(knots), SIZE)[:, layout.columns]
+        self.rises = nn.Parameter((2 * directions * self.pace).flatten(0, 1))
         self.table = nn.Parameter(torch.zeros_like(self.rises))
         self.waves = Waves(layout, scales, members) if scales else None
-        if self.waves is None:  # then it starts as a line in the rank
-            directions = torch.randn(members, len(knots), SIZE)[:, layout.columns]
-            self.rises = nn.Parameter((2 * directions * self.pace).flatten(0, 1))
 
     def locate(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         """The row of the knot below each cell, and how far the cell lies towards the next."""
@@ -204,7 +206,7 @@ class Waves(nn.Module):
         _constants(self, scaled=softly_clipped.astype(np.float32)[:, None], columns=layout.columns)
         shape = members * len(scales), SIZE
         self.slopes = nn.Parameter(torch.zeros(shape).index_fill(1, torch.tensor(0), _SLOPE))
-        self.amplitudes = nn.Parameter(torch.full(shape, _GAIN).index_fill(1, torch.tensor(0), 0))
+        self.amplitudes = nn.Parameter(torch.full(shape, _AMPLITUDE).index_fill(1, torch.tensor(0), 0))
         self.frequencies = nn.Parameter(_FREQUENCY * torch.randn(shape))
         self.phases = nn.Parameter(2 * math.pi * torch.rand(shape))
 
@@ -215,9 +217,6 @@ class Waves(nn.Module):
         return torch.addcmul(
             slope * self.scaled, amplitude, torch.addcmul(phase, frequency, self.scaled).cos()
         )
-
-
-_SLOPE = 2.0
 
 
 class Categories(nn.Module):
@@ -271,7 +270,7 @@ class Texts(nn.Module):
         weights = _look_up(self.rarities, rows)
         if self.training:
             weights = weights * (torch.rand_like(weights) >= _HIDDEN_WORDS)
-        weights = _WORD_PACE * weights * (weights.square().sum(1, keepdim=True) + 1e-6).rsqrt()
+        weights = weights * (weights.square().sum(1, keepdim=True) + 1e-6).rsqrt()
         return weights[:, None] @ _look_up(_side_by_side(self.table, self.members, member), rows)
 
 

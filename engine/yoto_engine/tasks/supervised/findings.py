@@ -12,7 +12,8 @@ from yoto_engine.nn.nests import map_tensors
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.trainable import count_rows
 from yoto_engine.tasks.supervised.classes import ClassHead
-from yoto_engine.tasks.supervised.task import Inputs, Supervised, TableExamples
+from yoto_engine.tasks.supervised.examples import Inputs, TableExamples
+from yoto_engine.tasks.supervised.task import Supervised
 from yoto_spec.errors import quote
 from yoto_spec.model.baseline import Baseline, Decision
 from yoto_spec.model.findings import Concern, Findings

@@ -46,9 +46,16 @@ class NumberHead(Head[Values]):
     constant: Tensor
     all_levels: Tensor
 
-    def __init__(self, column: str, configs: Mapping[str, OnColumn], target: NumberTarget, members: int):
+    def __init__(
+        self,
+        column: str,
+        configs: Mapping[str, OnColumn],
+        target: NumberTarget,
+        members: int,
+        is_forecast: bool,
+    ):
         super().__init__(column, configs, target.mean_costs)
-        self.target = target
+        self.target, self.is_forecast = target, is_forecast
         self.terms: dict[str, NumberLoss[Any]] = {
             term: each for term, each in self.objectives.items() if isinstance(each, NumberLoss)
         }
@@ -146,8 +153,11 @@ class NumberHead(Head[Values]):
         """
         if not (self.is_curve and self.is_linear):
             return curves.IDENTITY
-        levels = self.curves.level_of(self._curve(outputs), truth.target.value)
-        return curves.quantile_curve(levels.cpu().numpy(), truth.count.double().cpu().numpy(), 1)
+        levels, count = self.curves.level_of(self._curve(outputs), truth.target.value), truth.count
+        if self.is_forecast:
+            # A few periods that were too high or too low show how far the next may be off, but not which way.
+            levels, count = torch.cat([levels, -levels]), count.repeat(2)
+        return curves.quantile_curve(levels.cpu().numpy(), count.double().cpu().numpy(), least_tail_slope=1)
 
     def _predict(self, outputs: Tensor, weights: Weights, calibration: Tensor | None) -> Tensor:
         if not self.is_curve:

@@ -1,34 +1,35 @@
 """The supervised task: cells and pictures go into one trunk, and each target has a head."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from yoto_engine.dataset.folds import SERVED, HeldOutRows, TrainingRows
+from yoto_engine.dataset.folds import SERVED, TrainingRows
 from yoto_engine.dataset.rows import Rows
 from yoto_engine.formats.ports import COLUMNS, is_column
 from yoto_engine.nn.convolutions import ConvEncoder, pyramid, to_unit
 from yoto_engine.nn.film import Code, Conditioner, Modulated
-from yoto_engine.nn.nests import Nest, map_tensors, tensors_in
+from yoto_engine.nn.nests import map_tensors
 from yoto_engine.nn.weights import Weights, spread_points
 from yoto_engine.task.metrics import Scores, Statistic, mean
 from yoto_engine.task.protocol import Batch, Task
 from yoto_engine.task.trainable import Defaults, count_rows
-from yoto_engine.tasks.supervised.blueprint import Blueprint, row_weights
+from yoto_engine.tasks.supervised.blueprint import Blueprint
 from yoto_engine.tasks.supervised.classes import ClassHead
+from yoto_engine.tasks.supervised.defaults import cell_dropout, training_defaults
+from yoto_engine.tasks.supervised.examples import Inputs, TableExamples, concatenated, read_examples
 from yoto_engine.tasks.supervised.fairness import ROWS_PER_GAP
-from yoto_engine.tasks.supervised.features import Cells, Features
-from yoto_engine.tasks.supervised.head import Head, Truth
+from yoto_engine.tasks.supervised.features import SIZE, Features
+from yoto_engine.tasks.supervised.head import Head
 from yoto_engine.tasks.supervised.numbers import NumberHead
 from yoto_engine.tasks.supervised.objectives import build_objective, penalties
 from yoto_engine.tasks.supervised.objectives.base import NetworkUse, Penalty
-from yoto_engine.tasks.supervised.trunk import Trunk, count_parameters
+from yoto_engine.tasks.supervised.trunk import Dense, Trunk, count_parameters
 from yoto_spec.datasets import label_key
 from yoto_spec.errors import quote
 from yoto_spec.job.objectives import SMALLEST_GROUP
@@ -37,27 +38,10 @@ from yoto_spec.job.weights import Range, Term, WeightSpace
 from yoto_spec.model.manifest import Operation
 
 _PICTURE_CHANNELS = 16
-_CELLS_PER_CHUNK = 4_000_000
 # Validation spans at most this much of the logit of a quantile's level. Further out it is mostly noise.
 _VALIDATED_SPAN = 6.0
 # For two, three and four ranged terms: the front's values of one term, and of each of the others.
 _GRIDS = {2: (17, 9), 3: (13, 5), 4: (12, 3)}
-_HALF_LIFE = 0.5
-_STEPS, _LR, _DECAY, _BATCH, _FEWEST_STEPS = 16, 1.0, 0.1, 2, 800
-
-
-class Inputs(NamedTuple):
-    cells: Cells | None
-    pictures: list[Tensor]
-
-
-class TableExamples(NamedTuple):
-    inputs: Inputs
-    truths: list[Truth[Any]]
-    #: For training rows, how much each counts for each member: `[rows, members]`.
-    learners: Tensor | None
-    #: For held-out rows, the member that predicts each, or `SERVED`.
-    member: Tensor | None
 
 
 class Supervised(Task[SupervisedConfig, Blueprint]):
@@ -103,6 +87,7 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
                 blueprint.common,
                 blueprint.words,
                 self.members,
+                cell_dropout(blueprint),
             )
         self.eyes = nn.ModuleList(
             ConvEncoder(
@@ -112,9 +97,12 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         )
         width = sum(part.width for part in self.modules() if isinstance(part, Features | ConvEncoder))
         widths = [width, *blueprint.hidden_widths, sum(head.width for head in self.heads)]
-        smooth = blueprint.edition > 1 and not self.pictures
-        self.trunk = Trunk(
-            widths, self.conditioner, self.members, config.dropout, smooth, gated=bool(self.size)
+        self.trunk = Trunk(widths, self.conditioner, self.members, config.dropout, gated=bool(self.size))
+        # Words are learnt by a linear model beside the trunk. Through the trunk, they would overfit first.
+        self.text_layer = (
+            Dense(len(blueprint.words) * SIZE, widths[-1], self.conditioner, self.members)
+            if blueprint.words
+            else None
         )
         # What an exported network has besides its trunk: tables of embeddings, and plain convolutions.
         self._outside_trunk = sum(
@@ -127,33 +115,7 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         self.operations = {"predict": operation}
 
     def defaults(self, rows: int) -> Defaults:
-        if self.pictures:
-            return Defaults(
-                steps=min(max(rows // 8, 300), 4000), batch_size=max(64, self.rows_per_draw), patience=5
-            )
-        batch_size = 2 ** round(math.log2(min(max(_BATCH * rows**0.5, 32), 4096)))
-        # A gap may need larger batches, and then fewer of them.
-        enlarged = max(batch_size, self.rows_per_draw)
-        validations = 40 if enlarged == batch_size and self.members == 1 else 20
-        # `l2` is to be what limits overfitting, so nothing else may.
-        has_l2 = any(isinstance(each, penalties.L2) for each in self.penalties.values())
-        ranges_l2 = (
-            has_l2 and self.blueprint.edition > 1 and not self.space.ranges.keys().isdisjoint(self.penalties)
-        )
-        return Defaults(
-            steps=int(min(max(_STEPS * rows**0.5 * batch_size / enlarged, _FEWEST_STEPS), 12_000)),
-            batch_size=enlarged,
-            lr=_LR * (1e-2 if rows < 10_000 else 5e-3),
-            weight_decay=0 if has_l2 else _DECAY,
-            average_over=0.05,
-            patience=None if ranges_l2 else validations // 4,
-            keep_best=not ranges_l2,
-            validations=validations,
-            # With little regularising the training loss nears zero, and balancing would favour memorising.
-            balancing=0 if has_l2 else 1,
-            front_points=41,
-            chunk=2048 if self.blueprint.words else 8192,
-        )
+        return training_defaults(self.blueprint, self.space, rows, self.rows_per_draw)
 
     def notes(self) -> list[str]:
         blueprint, notes = self.blueprint, []
@@ -188,20 +150,7 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         return [self.space.at(shares) for shares in product(*axes)]
 
     def examples(self, rows: Rows) -> TableExamples:
-        arrays = {name: torch.from_numpy(array) for name, array in rows.inputs(self.blueprint.inputs).items()}
-        member = None
-        if isinstance(rows, HeldOutRows) and self.members > 1:
-            member = torch.from_numpy(rows.member).long()
-        cells = None if self.features is None else self._locate_all(self.features, arrays, rows, member)
-        importance = torch.from_numpy(
-            row_weights(self.blueprint.config, rows) / self.blueprint.mean_row_weight
-        )
-        return TableExamples(
-            Inputs(cells, [arrays[port.name] for port in self.pictures]),
-            [head.truth(rows, importance) for head in self.heads],
-            self._learners(rows) if isinstance(rows, TrainingRows) and self.members > 1 else None,
-            member,
-        )
+        return read_examples(rows, self.blueprint, self.features, self.heads, self.device)
 
     def member_of(self, examples: TableExamples) -> Tensor | None:
         return examples.member
@@ -235,7 +184,7 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
     def calibrate(self, validation: Iterable[TableExamples]) -> None:
         chunks = list(validation)
         outputs = torch.cat([self._predict(chunk, self._middle(chunk))[0] for chunk in chunks])
-        truths, member = _concatenated([(chunk.truths, chunk.member) for chunk in chunks])
+        truths, member = concatenated([(chunk.truths, chunk.member) for chunk in chunks])
         for head, output, truth in zip(self.heads, self._by_head(outputs), truths, strict=True):
             # Outputs that FiLM changes would need another calibration at every λ.
             is_fixed = not self.conditioner.terms or (
@@ -256,7 +205,7 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             costs = {
                 term: torch.where(values.isnan(), head.mean_costs[term], values.float()).relu()
                 for term, cost in head.costs.items()
-                if (values := self._column(inputs, cost)) is not None
+                if isinstance(cost, str) and (values := self._column(inputs, cost)) is not None
             }
             answers |= head.answer(output, _scaled(own, self._cost_factors(head, costs)), times)
         return answers
@@ -320,10 +269,14 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
         size = None
         if self.size is not None:
             size = weights.positions.get(self.size, torch.zeros_like(weights[self.size]))
-        result: tuple[Tensor, Tensor | int] = self.trunk(
-            torch.cat(vectors, dim=1) if vectors[1:] else vectors[0], code, size, member
-        )
-        return result
+        features = torch.cat(vectors, dim=1) if vectors[1:] else vectors[0]
+        texts = None
+        if self.text_layer is not None:  # the texts' vectors come last
+            start = self.trunk.widths[0] - len(self.blueprint.words) * SIZE
+            texts = features[..., start:]
+            features = torch.cat([features[..., :start], texts.detach()], dim=-1)
+        outputs, used = self.trunk(features, code, size, member)
+        return outputs if self.text_layer is None else outputs + self.text_layer(texts, code, member), used
 
     def _code(self, weights: Weights) -> Code:
         code: Code = self.conditioner(weights)
@@ -351,15 +304,10 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
     def _middle(self, batch: TableExamples) -> Weights:
         return Weights.repeat(self.space, self.space.middle, count_rows(batch), self.device)
 
-    def _column(self, inputs: Batch, name: object) -> Tensor | None:
-        """The values of a number or date among a request's inputs."""
-        names = [port.name for port in self.blueprint.inputs if is_column(port)]
-        found = [
-            at
-            for at, each in enumerate(names)
-            if isinstance(name, str) and label_key(each) == label_key(name)
-        ]
-        return inputs[COLUMNS][:, found[0]] if found else None
+    def _column(self, inputs: Batch, name: str) -> Tensor | None:
+        """A number or date of a request, if the model has such an input."""
+        names = [label_key(port.name) for port in self.blueprint.inputs if is_column(port)]
+        return inputs[COLUMNS][:, names.index(label_key(name))] if label_key(name) in names else None
 
     def _cost_factors(self, head: Head[Any], costs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Each row's cost relative to the mean. It scales a weight only if requests carry the column."""
@@ -369,38 +317,6 @@ class Supervised(Task[SupervisedConfig, Blueprint]):
             for term, values in costs.items()
             if label_key(head.costs[term]) in names
         }
-
-    def _locate_all(self, features: Features, arrays: Batch, rows: Rows, member: Tensor | None) -> Cells:
-        size = max(_CELLS_PER_CHUNK // sum(tensor[0].numel() for tensor in arrays.values()), 1)
-        chunks = (
-            {name: tensor[start : start + size].to(self.device) for name, tensor in arrays.items()}
-            for start in range(0, len(rows), size)
-        )
-        cells = _concatenated([map_tensors(Tensor.cpu, features.locate(chunk)) for chunk in chunks])
-        timeline = self.blueprint.timeline
-        if member is not None and timeline is not None and timeline.column in self.blueprint.numbers:
-            # The served model takes every later moment for its last one, so an earlier member must too.
-            assert features.numbers is not None
-            assert cells.knots is not None
-            assert cells.fractions is not None
-            at = self.blueprint.numbers.index(timeline.column)
-            ends = torch.tensor(timeline.ends, dtype=torch.float64)[member]
-            times = torch.from_numpy(rows.numbers(timeline.column)).minimum(ends)
-            knots, fractions = features.numbers.locate_values(
-                times[:, None].to(self.device), slice(at, at + 1)
-            )
-            cells.knots[:, at], cells.fractions[:, at] = knots[:, 0].cpu(), fractions[:, 0].cpu()
-        return cells._replace(words=[_without_padding(words) for words in cells.words])
-
-    def _learners(self, rows: TrainingRows) -> Tensor:
-        """How much each row counts for each member. With a time split, recent rows count more."""
-        counts, timeline = rows.learners().astype(np.float32), self.blueprint.timeline
-        if timeline is not None:
-            times = rows.numbers(timeline.column)
-            for member, end in enumerate(timeline.ends):
-                age = (end - times).clip(0) / (end - times.min() or 1)
-                counts[:, member] *= 0.5 ** (age / _HALF_LIFE)
-        return torch.from_numpy(counts / counts.mean(0).clip(1e-9))
 
     @property
     def _takes_turns(self) -> bool:
@@ -436,15 +352,3 @@ def _narrowed(term: Term) -> Term:
     return term.model_copy(
         update={"weight": Range(low=span.at(0.5 - half), high=span.at(0.5 + half), scale=span.scale)}
     )
-
-
-def _concatenated(nests: list[Nest]) -> Nest:
-    """One nest with the rows of several that have the same form."""
-    joined = map(torch.cat, zip(*map(tensors_in, nests), strict=True))
-    return map_tensors(lambda _: next(joined), nests[0])
-
-
-def _without_padding(words: Tensor) -> Tensor:
-    """Each row's words first, and no more columns than the fullest row needs."""
-    longest = max(int((words > 0).sum(1).max()), 1)
-    return words.sort(dim=1, descending=True).values[:, :longest].contiguous()

@@ -30,7 +30,8 @@ class Trend(Record):
     def estimate(cls, times: Array, values: Array, is_date: bool, is_growth_rate: bool) -> Self:
         """The typical change in the later half of the history, or none unless most changes agree in sign."""
         first, last = float(times.min()), float(times.max())
-        if is_date and last - first > _SEASONAL_DAYS:
+        is_yearly = is_date and last - first > _SEASONAL_DAYS
+        if is_yearly:
             months = times.astype(np.int64).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
             periods, lag = months - months.min(), 12
         else:
@@ -43,7 +44,8 @@ class Trend(Record):
             levels = np.log(levels) if is_growth_rate else levels
             changes = (levels[lag:] - levels[:-lag]) / (centres[lag:] - centres[:-lag])
         known = np.flatnonzero(np.isfinite(changes))
-        recent = known[-max(len(known) // 2, lag) :]
+        # Within one year, the later half alone would take a season for a trend.
+        recent = known if is_date and not is_yearly else known[-max(len(known) // 2, lag) :]
         if len(recent) < 2 or np.prod(np.sign(np.quantile(changes[recent], [0.2, 0.8]))) <= 0:
             return cls(start=first, end=last, slope=0, is_growth_rate=is_growth_rate)
         slope = min(changes[recent].mean(), np.median(changes[recent]), key=abs)

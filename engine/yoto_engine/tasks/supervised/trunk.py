@@ -71,14 +71,12 @@ class Trunk(nn.Module):
         conditioner: Conditioner,
         members: int,
         dropout: float,
-        smooth: bool,
         gated: bool,
     ):
         """`widths` runs from the features to the outputs."""
         super().__init__()
         self.widths = widths
         self.dropout = dropout
-        self.activation = nn.SiLU() if smooth and not gated else nn.ReLU()
         self.layers = nn.ModuleList(Dense(*pair, conditioner, members) for pair in pairwise(widths))
         self.gates = nn.ModuleList(Gates(width) for width in widths[1:-1] if gated)
         with torch.no_grad():  # so that every head starts near its target's own distribution
@@ -91,7 +89,7 @@ class Trunk(nn.Module):
         """The outputs, and how many of the layers' parameters are in use at each `size` position."""
         active: list[Tensor | int] = list(self.widths)
         for depth, layer in enumerate(self.layers[:-1]):
-            features = self.activation(layer(features, code, member))
+            features = layer(features, code, member).relu()
             if self.gates:
                 gates, active[depth + 1] = self.gates[depth](size)
                 features = features * gates

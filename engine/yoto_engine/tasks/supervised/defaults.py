@@ -1,0 +1,99 @@
+"""How a supervised model is trained unless the job says otherwise.
+
+Predicting a number's mean or median gains from fitting fine detail, and gets fast embeddings and
+many small steps. Classes and quantiles say less about each row, and get a shorter and gentler run.
+"""
+
+import math
+from dataclasses import replace
+
+from yoto_engine.task.trainable import Defaults
+from yoto_engine.tasks.supervised.blueprint import Blueprint
+from yoto_engine.tasks.supervised.targets import ClassTarget
+from yoto_spec.job.objectives import L2, FairnessGap
+from yoto_spec.job.weights import WeightSpace
+
+_NUMBERS = "features.numbers"
+
+
+def training_defaults(blueprint: Blueprint, space: WeightSpace, rows: int, rows_per_draw: int) -> Defaults:
+    if any(port.type == "image" for port in blueprint.inputs):
+        return Defaults(steps=min(max(rows // 8, 300), 4000), batch_size=max(64, rows_per_draw), patience=5)
+    defaults = _for_one_network(rows, rows_per_draw)
+    if blueprint.members > 1 and blueprint.edition > 1:
+        defaults = _for_members(defaults, blueprint, rows)
+    if blueprint.words:
+        defaults = replace(defaults, chunk=2048)
+    l2 = [term for term, each in blueprint.config.objectives.items() if isinstance(each, L2)]
+    if l2:
+        # With little regularising the training loss nears zero, and balancing would favour memorising.
+        defaults = replace(defaults, weight_decay=0, balancing=0, lr_scales={})
+    if blueprint.edition > 1 and any(term in space.ranges for term in l2):
+        # The weak end of the range must be free to overfit, or the weight would have nothing to trade.
+        defaults = replace(defaults, patience=None, keep_best=False)
+    return defaults
+
+
+def cell_dropout(blueprint: Blueprint) -> float:
+    """The share of cells that training drops. It helps classifiers, the more so the fewer rows they have."""
+    if blueprint.edition == 1 or not _has_only_classes(blueprint):
+        return 0
+    # With few inputs, no other can stand in for one that is dropped.
+    return min(0.15, 4.5 / blueprint.rows**0.5, 0.03 * max(len(blueprint.inputs) - 5, 0))
+
+
+def _for_one_network(rows: int, rows_per_draw: int) -> Defaults:
+    batch_size = _power_of_two(min(max(2 * rows**0.5, 32), 4096))
+    # A gap may need larger batches, and then fewer of them.
+    enlarged = max(batch_size, rows_per_draw)
+    validations = 40 if enlarged == batch_size else 20
+    return Defaults(
+        steps=int(min(max(16 * rows**0.5 * batch_size / enlarged, 800), 12_000)),
+        batch_size=enlarged,
+        lr=1e-2 if rows < 10_000 else 5e-3,
+        weight_decay=0.1,
+        average_over=0.05,
+        patience=validations // 4,
+        validations=validations,
+        front_points=41,
+        chunk=8192,
+    )
+
+
+def _for_members(single: Defaults, blueprint: Blueprint, rows: int) -> Defaults:
+    # The more rows there are, the faster a single knot may move.
+    detail = min(max(rows / 400, 1), 20)
+    if all(head.width == 1 for head in blueprint.heads()) and blueprint.is_cross_fitted:
+        return replace(
+            single,
+            steps=int(max(24 * rows**0.5, 1200)),
+            batch_size=_power_of_two(max(1.2 * rows**0.5, 32)),
+            lr=2 * single.lr,
+            weight_decay=0.02,
+            patience=12,
+            validations=30,
+            lr_scales={
+                f"{_NUMBERS}.table": detail,
+                f"{_NUMBERS}.rises": 3,
+                f"{_NUMBERS}.waves.frequencies": min(detail, 10),
+            },
+        )
+    # With a gap a step sees a single λ, which makes both the steps and the validation loss noisy.
+    has_gap = any(isinstance(each, FairnessGap) for each in blueprint.config.objectives.values())
+    return replace(
+        single,
+        steps=max(single.steps // 2, 400) if rows > 1000 else 300,
+        lr=5e-3 if has_gap else 1e-2,
+        weight_decay=min(max(500 / rows, 0.1), 1),
+        patience=10 if has_gap else 5,
+        validations=20,
+        lr_scales={f"{_NUMBERS}.table": min(detail, 3)},
+    )
+
+
+def _has_only_classes(blueprint: Blueprint) -> bool:
+    return all(isinstance(target, ClassTarget) for target in blueprint.targets.values())
+
+
+def _power_of_two(number: float) -> int:
+    return 1 << round(math.log2(number))
