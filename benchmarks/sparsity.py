@@ -14,7 +14,7 @@ from yoto_engine.dataset.table import Table
 from yoto_engine.jobs.tune import descend
 
 ROUTES: dict[str, dict[str, Any]] = {
-    "dense": {},
+    "dense": {"split": {"folds": 1}},
     "`prune: {share: 0.9}`": {"prune": {"share": 0.9}},
     "`optimizer: {l1: 0.00003}`": {"optimizer": {"l1": 3e-5}},
     "`optimizer: {kind: ftrl, l1: 0.0003}`": {"optimizer": {"kind": "ftrl", "l1": 3e-4}},
@@ -49,7 +49,7 @@ def tuning(seeds: range) -> Iterator[list[object]]:
         {"label": arrays["labels"], **{f"pixel {index}": column for index, column in enumerate(pixels.T)}}
     )
     task = supervised("label", "cross_entropy", l2={"kind": "l2"})
-    settings = {"split": {"validation": 0.2, "test": 0.6}, "keep": "last", "steps": 800}
+    settings = {"split": {"validation": 0.2, "test": 0.6}}
     grids, tuned = [], []
     for seed in seeds:
         one = fit(table, task, seed=seed, **settings)
@@ -59,7 +59,10 @@ def tuning(seeds: range) -> Iterator[list[object]]:
             [weights["l2"], one.on_test_rows(weights)["error"], one.seconds + time.process_time() - started]
         )
         strengths = [one.task.space.ranges["l2"].at(share) for share in np.linspace(0, 1, 6)]
-        runs = [fit(table, task, seed=seed, weights={"l2": strength}, **settings) for strength in strengths]
+        runs = [
+            fit(table, task, seed=seed, weights={"l2": strength}, keep="last", steps=800, **settings)
+            for strength in strengths
+        ]
         best = min(
             runs,
             key=lambda run: [each for each in run.reports if each.type == "validation"][-1].losses["error"],

@@ -5,12 +5,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
+
+from tests.support.bundles import read
+from yoto_engine.dataset.table import Table
 
 _ENERGY = {"sep": ";", "decimal": ",", "encoding": "utf-8-sig"}
 
@@ -69,6 +73,13 @@ UNSEEN = [
     _suite("yacht", has_classes=False),
     Case("energy Y2", "tables/ENB2012_data.csv", "Y2", False, ("Y1",), _ENERGY),
 ]
+
+
+def table_from(frame: pd.DataFrame) -> Table:
+    """The frame as a dataset, by way of a CSV file."""
+    with TemporaryDirectory() as folder:
+        frame.to_csv(path := Path(folder, "rows.csv"), index=False)
+        return read(path)
 
 
 def with_categories(*frames: pd.DataFrame) -> list[pd.DataFrame]:

@@ -1,103 +1,95 @@
-"""Default table models beside scikit-learn's histogram gradient boosting, on the same test rows.
+"""Default table models beside CatBoost and LightGBM with their defaults. Every tool gets the same rows."""
 
-The trees also get the validation rows to train on.
-"""
-
+import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+import pandas as pd
+from lightgbm import LGBMClassifier, LGBMRegressor
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, mean_pinball_loss
+from sklearn.pipeline import make_pipeline
 
-from benchmarks.reporting import arguments, print_table
-from tests.support.bundles import job, read, table_of, train
-from yoto_engine.dataset.rows import Rows
-from yoto_engine.dataset.table import Table
-from yoto_engine.formats.ports import COLUMNS
+from benchmarks.reporting import command_line, print_table
+from benchmarks.table_cases import TUNING, UNSEEN, Case, boosted_trees, cached, table_from, with_categories
+from tests.support.bundles import table_of, train
+from tests.support.runs import supervised
 from yoto_engine.inference.predictor import Predictor
-from yoto_engine.jobs.validate import split_job
+from yoto_engine.training.heap import keep_freed_memory
 
-# The file, its target, the objective, the columns to ignore, and how many splits to average over.
-CASES = [
-    ("bank.csv", "y", "cross_entropy", [], 5),
-    ("titanic.csv", "Survived", "cross_entropy", [], 10),
-    ("penguins.csv", "species", "cross_entropy", [], 10),
-    ("housing.csv", "median_house_value", "squared_error", [], 3),
-    ("ENB2012_data.csv", "Y1", "squared_error", ["Y2"], 5),
-    ("ENB2012_data.csv", "Y2", "squared_error", ["Y1"], 5),
-]
 LEVELS = (0.05, 0.5, 0.95, 0.99)
+PARTS = ("tuning", "unseen", "quantiles", "text", "rare")
 
 
-class Contest:
-    """One split of a table: our model trained on it, and the same rows ready for the trees."""
+def predict(predictor: Predictor, frame: pd.DataFrame, **weights: float) -> dict[str, Any]:
+    return predictor.predict(frame.astype(object).where(frame.notna(), None).to_dict("list"), weights)
 
-    def __init__(self, table: Table, target: str, kind: str, ignore: list[str], seed: int):
-        task = {
-            "kind": "supervised",
-            "ignore": ignore,
-            "objectives": {"loss": {"kind": kind, "column": target}},
-        }
-        self.predictor = Predictor(train(table, task, seed=seed))
-        ports = self.predictor.manifest.operations["predict"]
-        test = split_job(job(task, seed=seed), table, {}).test.index
-        rest = np.setdiff1d(np.arange(table.rows), test)
-        x, y = Rows.all(table).inputs(ports.inputs)[COLUMNS], Rows.all(table).read(ports.outputs[0])
-        self.x, self.y, self.test_x, self.test_y = x[rest], y[rest], x[test], y[test]
-        self.inputs = table.cells([port.name for port in ports.inputs], test)
-        # The trees take at most 255 categories in a column; one with more stays a number for them.
-        native = [port.type == "category" and len(port.labels or ()) <= 255 for port in ports.inputs]
-        self.settings: dict[str, Any] = {"categorical_features": native, "random_state": seed}
 
-    def classifier(self) -> Any:
-        return HistGradientBoostingClassifier(**self.settings).fit(self.x, self.y)
+def ours(case: Case, folder: Path, seed: int) -> tuple[float, float]:
+    """The test loss, and the CPU seconds of the whole job."""
+    training, test = case.split(folder, seed)
+    table, kind = table_from(training), "cross_entropy" if case.has_classes else "squared_error"
+    started = time.process_time()
+    bundle = train(table, supervised(case.target, kind), seed=seed)
+    seconds = time.process_time() - started
+    port = bundle.manifest.operations["predict"].outputs[-1]
+    return case.loss(test, predict(Predictor(bundle), test)[port.name], port.labels), seconds
 
-    def regression(self, **settings: Any) -> Any:
-        return (
-            HistGradientBoostingRegressor(**self.settings, **settings)
-            .fit(self.x, self.y)
-            .predict(self.test_x)
+
+def fixed_weights(cases: list[Case], folder: Path, splits: int, cache: Path | None) -> Iterator[list[object]]:
+    for case in cases:
+        results = [np.mean([ours(case, folder, seed) for seed in range(splits)], axis=0)]
+        for tool in ("CatBoost", "LightGBM"):
+            runs = (
+                cached(cache, f"{tool} {case.name} {seed}", partial(boosted_trees, tool, case, folder, seed))
+                for seed in range(splits)
+            )
+            results.append(np.mean(list(runs), axis=0))
+        losses, seconds = np.transpose(results).tolist()
+        metric = "log loss" if case.has_classes else "RMSE"
+        yield [
+            case.name,
+            metric,
+            *losses,
+            f"{losses[0] / losses[1] - 1:+.1%}",
+            *(f"{s:.1f}" for s in seconds[:2]),
+        ]
+
+
+def quantiles(folder: Path, splits: int) -> Iterator[list[object]]:
+    case, scores = next(case for case in TUNING if case.name == "housing"), []
+    for seed in range(splits):
+        training, test = case.split(folder, seed)
+        predictor = Predictor(train(table_from(training), supervised(case.target, "quantile"), seed=seed))
+        x, test_x = with_categories(training.drop(columns=case.target), test.drop(columns=case.target))
+        for level in LEVELS:
+            trees = LGBMRegressor(objective="quantile", alpha=level, n_jobs=1, verbose=-1)
+            own = predict(predictor, test, error=level)[case.target]
+            both = own, trees.fit(x, training[case.target]).predict(test_x)
+            losses = [mean_pinball_loss(test[case.target], each, alpha=level) for each in both]
+            scores.append([*losses, np.mean(test[case.target] <= own)])
+    means = np.reshape(scores, (splits, len(LEVELS), -1)).mean(0).tolist()
+    for level, (own_loss, their_loss, coverage) in zip(LEVELS, means, strict=True):
+        yield [level, own_loss, their_loss, f"{own_loss / their_loss - 1:+.1%}", f"{coverage:.1%}"]
+
+
+def text(folder: Path, splits: int) -> Iterator[list[object]]:
+    case = Case("tweets", "tables/tweets.csv.xz", "airline_sentiment", without=("negativereason",))
+    for seed in range(splits):
+        training, test = case.split(folder, seed)
+        predictor = Predictor(
+            train(table_from(training), supervised(case.target, "cross_entropy"), seed=seed)
         )
-
-
-def fixed_weights(folder: Path, first_seed: int) -> Iterator[list[object]]:
-    for name, target, kind, ignore, splits in CASES:
-        table, scores = read(folder / name), []
-        for seed in range(first_seed, first_seed + splits):
-            contest = Contest(table, target, kind, ignore, seed)
-            outputs, truth = contest.predictor.predict(contest.inputs), contest.test_y
-            if kind == "cross_entropy":
-                both = (
-                    np.argmax(outputs[f"{target}_probability"], 1),
-                    contest.classifier().predict(contest.test_x),
-                )
-                scores.append([np.mean(each == truth) for each in both])
-            else:
-                scores.append(
-                    [np.mean((each - truth) ** 2) ** 0.5 for each in (outputs[target], contest.regression())]
-                )
-        ours, trees = np.mean(scores, axis=0).tolist()
-        if kind == "cross_entropy":
-            yield [f"{name} {target}", splits, "accuracy", ours, trees, f"{100 * (ours - trees):+.1f} points"]
-        else:
-            yield [f"{name} {target}", splits, "RMSE", ours, trees, f"{ours / trees - 1:+.1%}"]
-
-
-def quantiles(folder: Path, first_seed: int, splits: int = 3) -> Iterator[list[object]]:
-    table, target = read(folder / "housing.csv"), "median_house_value"
-    contests = [Contest(table, target, "quantile", [], first_seed + split) for split in range(splits)]
-    for level in LEVELS:
-        scores = []
-        for contest in contests:
-            ours = np.asarray(contest.predictor.predict(contest.inputs, {"loss": level})[target])
-            both = ours, contest.regression(loss="quantile", quantile=level)
-            losses = [mean_pinball_loss(contest.test_y, each, alpha=level) for each in both]
-            scores.append([*losses, np.mean(contest.test_y <= ours)])
-        mine, trees, covered = np.mean(scores, axis=0).tolist()
-        tail = covered / level if level <= 0.5 else (1 - covered) / (1 - level)
-        yield [level, mine, trees, f"{mine / trees - 1:+.1%}", f"{tail:.2f}×"]
+        linear = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression(C=10, max_iter=1000))
+        both = (
+            predict(predictor, test)[case.target],
+            linear.fit(training.text, training[case.target]).predict(test.text),
+        )
+        yield [seed, *(f"{np.mean(each == test[case.target]):.1%}" for each in both)]
 
 
 def payments(seed: int, rows: int = 500_000, merchants: int = 50_000) -> dict[str, Any]:
@@ -119,29 +111,52 @@ def payments(seed: int, rows: int = 500_000, merchants: int = 50_000) -> dict[st
     }
 
 
-def rare_positives(first_seed: int, seeds: int = 3) -> Iterator[list[object]]:
+def rare_positives(splits: int) -> Iterator[list[object]]:
     for kind in ("number", "category"):
         scores = []
-        for seed in range(first_seed, first_seed + seeds):
-            table = table_of(payments(seed), types={"merchant": kind})
-            contest = Contest(table, "fraud", "cross_entropy", [], seed)
-            mine = np.asarray(contest.predictor.predict(contest.inputs)["fraud_probability"])
-            both = mine, contest.classifier().predict_proba(contest.test_x)
-            scores.append([average_precision_score(contest.test_y, each[:, 1]) for each in both])
-        ours, trees = np.mean(scores, axis=0).tolist()
-        yield [kind, ours, trees, f"{ours / trees - 1:+.1%}"]
+        for seed in range(splits):
+            rows = pd.DataFrame(payments(seed))
+            training, test = rows[len(rows) // 4 :], rows[: len(rows) // 4]
+            table = table_of(training.to_dict("list"), types={"merchant": kind})
+            predictor = Predictor(train(table, supervised("fraud", "cross_entropy"), seed=seed))
+            chunks = (test[start : start + 10_000] for start in range(0, len(test), 10_000))
+            own = np.concatenate([predict(predictor, chunk)["fraud_probability"] for chunk in chunks])
+            x = rows.drop(columns="fraud").astype({"merchant": "category" if kind == "category" else int})
+            trees = LGBMClassifier(n_jobs=1, verbose=-1).fit(x.loc[training.index], training.fraud)
+            both = own, trees.predict_proba(x.loc[test.index])
+            scores.append([average_precision_score(test.fraud, each[:, 1]) for each in both])
+        yield [kind, *np.mean(scores, axis=0).tolist()]
+
+
+def main() -> None:
+    parser = command_line(__doc__, splits=3)
+    parser.add_argument("--cache", type=Path, help="a folder that keeps the peers' results between runs")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    options = parser.parse_args()
+    keep_freed_memory()  # as a worker does
+    columns = ["metric", "yoto", "CatBoost", "LightGBM", "against CatBoost", "CPU seconds", "CatBoost's"]
+    for part, cases in {"tuning": TUNING, "unseen": UNSEEN}.items():
+        if part in options.only:
+            print_table(
+                [f"{part} table", *columns], fixed_weights(cases, options.data, options.splits, options.cache)
+            )
+    if "quantiles" in options.only:
+        header = [
+            "level on housing",
+            "pinball loss, one model",
+            "four LightGBM models",
+            "difference",
+            "coverage",
+        ]
+        print_table(header, quantiles(options.data, options.splits))
+    if "text" in options.only:
+        print_table(
+            ["split of tweets", "accuracy", "TF-IDF and logistic regression"],
+            text(options.data, options.splits),
+        )
+    if "rare" in options.only:
+        print_table(["merchant read as", "average precision", "LightGBM's"], rare_positives(options.splits))
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seed=0)
-    print_table(
-        ["data", "splits", "metric", "yoto", "trees", "difference"],
-        fixed_weights(options.data / "tables", options.seed),
-    )
-    print_table(
-        ["level", "pinball loss, one model", "four tree models", "difference", "tail's share"],
-        quantiles(options.data / "tables", options.seed),
-    )
-    print_table(
-        ["merchant read as", "average precision", "trees", "difference"], rare_positives(options.seed)
-    )
+    main()
