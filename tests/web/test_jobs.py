@@ -4,6 +4,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.bundles import write_csv
+
 LEVEL = {"kind": "supervised", "objectives": {"level": {"kind": "quantile", "column": "demand"}}}
 #: No worker of the tests has a GPU, so such a job waits.
 WAITING = {"dataset": "shop", "task": LEVEL, "device": "cuda"}
@@ -90,3 +92,31 @@ def test_the_list_reads_one_page_at_a_time(tab, up):
     page.get_by_role("link", name="Older jobs").click()
     expect(rows).to_contain_text(["waiting-1", "waiting-0"])
     expect(rows).to_have_count(2)
+
+
+def test_the_form_asks_about_unsettled_columns_and_repeated_entities(tab, up, tmp_path):
+    rows = range(600)
+    columns = {
+        "day": [f"{1 + row % 12:02}/{1 + row % 11:02}/2024" for row in rows],
+        "patient_id": [f"p{row // 6}" for row in rows],
+        "dose": ["about 4" if row == 7 else row % 17 + 0.5 for row in rows],
+        "ill": ["yes" if row // 6 % 3 else "no" for row in rows],
+    }
+    dataset = up.client.upload(write_csv(tmp_path / "visits.csv", columns))
+    page = tab.open(f"#/datasets/{dataset.id}")
+    expect(tab.card("Questions about this file")).to_contain_text("“about 4” in row 9")
+    tab.button("These words mean a blank").click()
+    tab.says("has been read again")
+    expect(tab.card("Questions about this file")).not_to_contain_text("about 4")
+
+    page.get_by_role("link", name="Train a model").click()
+    tab.button("Start training").click()
+    tab.complains("settle how to read day first")
+    tab.field("day").check()
+    tab.button("Start training").click()
+    tab.complains("“Those with a new patient_id”")
+    tab.choose("Rows to test on", "Those with a new patient_id")
+    tab.button("Start training").click()
+    expect(tab.card("Progress")).to_be_visible()
+    (job,) = up.client.jobs(model="visits")
+    assert (job.spec.split.kind, job.spec.split.column) == ("group", "patient_id")

@@ -108,3 +108,13 @@ def test_a_preset_says_when_outcomes_show_that_it_no_longer_holds(tab, up, model
     expect(tab.card("Presets")).to_contain_text(
         re.compile("(no longer holds|can no longer be met).*600 recent outcomes")
     )
+
+
+def test_a_model_whose_log_has_a_gap_can_be_repaired(tab, up, model):
+    name = model("errors", "errors", "errors")
+    (up.home / "store" / "models" / name / "log" / "00000002.json").unlink()
+    tab.open(f"#/models/{name}?tab=manage")
+    tab.button("Repair").click()
+    tab.agree("Repair", to="goes on without the lost changes")
+    expect(tab.card("History")).to_contain_text("A change was lost here")
+    assert [version.version for version in up.client.versions(name)] == [1, 3]

@@ -42,8 +42,8 @@ export function comparisonCard(model, choice, shown) {
   /** The other version's `{weights}` for what is chosen, or its `{problem}`. */
   function otherPoint({ version, space }, weights) {
     const { goal } = choice;
-    if (!goal)
-      return space.fault(weights) ? { problem: "It was not trained for these weights." } : { weights };
+    const fits = space.ranges.length === model.space.ranges.length && !space.fault(weights);
+    if (!goal) return fits ? { weights } : { problem: "It was not trained for these weights." };
     const resolve = () => call("POST", route`models/${model.name}@${version}/resolve`, { goal });
     const { value, error, pending: isPending } = resolution.get([version, goal], resolve);
     if (isPending) return { isPending };

@@ -62,7 +62,7 @@ export async function modelScreen({ id: name, query, signal }) {
         ? content
         : h(
             "div",
-            { class: "explorer" },
+            { class: `explorer ${tab}` },
             h(
               "div",
               { class: "side stack" },
