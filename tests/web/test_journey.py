@@ -50,7 +50,7 @@ def test_from_upload_to_preset(browser, up, tmp_path):
 
         page.reload()
         expect(page.get_by_role("button", name="thorough")).to_have_attribute("aria-pressed", "true")
-        expect(tab.field("Exact weight of missed")).to_have_value(f"{weights['missed']:g}")
+        expect(tab.field("Exact weight of false_negative")).to_have_value(f"{weights['false_negative']:g}")
         tab.view("Use")
         reply = json.loads(tab.run_call("curl", tmp_path, CURL_CA_BUNDLE=str(ca)))
         assert (reply["weights"], reply["unseen"]) == (weights, {})
@@ -88,12 +88,12 @@ def submit(tab):
     tab.choose("Rows to test on", "Rows picked at random")
     job = json.loads(editor.input_value())
     assert (job["steps"], job["split"]) == (0, {"folds": 1, "kind": "random"})
-    assert job["task"]["objectives"]["missed"]["positive"] == MARKUP
+    assert job["task"]["objectives"]["false_negative"]["positive"] == MARKUP
     tab.button("Start training").click()
     tab.complains("steps: should be greater")
     editor.fill(json.dumps(job | {"steps": 120}))
     tab.button("Start training").click()
-    expect(tab.page.get_by_role("img", name="The loss missed by step")).to_be_visible()
+    expect(tab.page.get_by_role("img", name="The loss false_negative by step")).to_be_visible()
     tab.page.get_by_role("link", name="Explore version 1").click()
 
 
@@ -101,7 +101,7 @@ def explore(tab, front):
     expect(tab.card("Predictions").get_by_role("columnheader", name="<script>")).to_be_visible()
     expect(tab.card("Front").locator("circle.dot")).to_have_count(len(front.points))
     for key, point, answer in (("Home", front.points[0], "no"), ("End", front.points[-1], MARKUP)):
-        tab.field("missed").press(key)
+        tab.field("false_negative").press(key)
         expect(tab.card("Predictions").get_by_role("cell").first).to_have_text(answer)
         shown = float(tab.figure("recall").text_content())
         assert shown == pytest.approx(point.metrics["recall"].value, abs=0.005)
@@ -121,7 +121,7 @@ def test_the_policy_forbids_markup_from_strings(tab):
     tab.settled()
     with pytest.raises(Exception, match="TrustedHTML"):
         page.evaluate("document.body.innerHTML = '<b>bold</b>'")
-    assert tab.faults, "the check for console errors missed this one"
+    assert tab.faults, "the check for console errors false_negative this one"
     tab.faults.clear()
 
 

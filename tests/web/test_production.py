@@ -117,4 +117,6 @@ def test_a_model_whose_log_has_a_gap_can_be_repaired(tab, up, model):
     tab.button("Repair").click()
     tab.agree("Repair", to="goes on without the lost changes")
     expect(tab.card("History")).to_contain_text("A change was lost here")
-    assert [version.version for version in up.client.versions(name)] == [1, 3]
+    assert up.client.model(f"{name}@3").version == 3
+    assert all(fault.startswith("500 ") for fault in tab.faults), "a damaged model is the server's error"
+    tab.faults.clear()

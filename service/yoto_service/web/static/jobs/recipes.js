@@ -60,8 +60,8 @@ const RECIPES = {
     questions: [classTarget, positive],
     task: (answers) =>
       supervised({
-        missed: { kind: "false_negative", ...answers },
-        false_alarm: { kind: "false_positive", ...answers },
+        false_negative: { kind: "false_negative", ...answers },
+        false_positive: { kind: "false_positive", ...answers },
       }),
   },
   parity: {

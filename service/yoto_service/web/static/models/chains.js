@@ -51,7 +51,7 @@ function columnsOf(ports, rows) {
   return Object.fromEntries(ports.map(({ name }) => [name, rows.map((row) => row.get(name))]));
 }
 
-/** `answers` has, for each row of inputs, a map from each output port to its value. `reply` is the first step's. */
+/** For each row, `answers` maps each output port to its value. `reply` is that of the first step. */
 export async function run({ steps }, ref, inputs, weights) {
   const answers = inputs.map(() => new Map());
   const replies = [];

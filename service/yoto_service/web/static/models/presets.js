@@ -48,7 +48,7 @@ export function presetsCard(model, choice) {
       name === "default" && "Every request that chooses no point uses the preset default.",
       !model.isLive &&
         model.live &&
-        `A preset belongs to the whole model, so the live version ${model.live} will answer with it, and not version ${model.version} that is on screen.`,
+        `Presets belong to the whole model: the live version ${model.live} will answer with it too.`,
     ];
     if (effects.some(Boolean)) {
       await confirm(

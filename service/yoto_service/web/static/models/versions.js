@@ -34,7 +34,7 @@ export function versionsCard(model, addressOf, signal) {
 
   async function rollBack() {
     const { live } = model;
-    const effect = `Every caller of ${name} will get the version that was live before version ${live}, within seconds.`;
+    const effect = `Every caller of ${name} will get the version that was live before it, within seconds.`;
     await confirm(`Roll back from version ${live}?`, effect, "Roll back");
     const path = (force) => route`models/${name}/aliases/live/rollback?expect=${live}&force=${force}`;
     const { version } = await model.change(() =>
@@ -66,7 +66,8 @@ export function versionsCard(model, addressOf, signal) {
   }
 
   async function deleteModel() {
-    const effect = `Its ${count(model.versions.length, "version")} and its presets go for good. Only its history stays.`;
+    const versions = count(model.versions.length, "version");
+    const effect = `Its ${versions} and its presets go for good. Only its history stays.`;
     await confirm(`Delete the model ${name}?`, effect, "Delete", "danger");
     await insisting("Delete", (force) => call("DELETE", route`models/${name}?force=${force}`));
     if (!signal.aborted) go(href("models"), `The model ${name} has been deleted.`);
