@@ -2,11 +2,13 @@
 
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
+import yaml
 
-from tests.support.bundles import job, read
+from tests.support.bundles import read
 from tests.support.runs import fit, supervised
 from tests.support.stack import shared_stack, yoto
 from yoto_cli.parsing.documents import load_yaml
@@ -36,7 +38,12 @@ def written(name):
 
 @cache
 def trained(name, tables):
-    done = yoto("submit", JOBS / f"{name}.yaml", "--url", shared_stack().url, cwd=tables)
+    """The example, with a share of its rows held out. By default every row would train."""
+    document = load_yaml((JOBS / f"{name}.yaml").read_text(), name)
+    document |= {"dataset": str(tables / document["dataset"]), "split": {"test": 0.15}}
+    with TemporaryDirectory() as folder:
+        Path(folder, "job.yaml").write_text(yaml.safe_dump(document))
+        done = yoto("submit", "job.yaml", "--url", shared_stack().url, cwd=folder)
     assert done.returncode == 0, done.stderr
     return shared_stack().client.model(written(name).model)
 
@@ -47,17 +54,19 @@ def unseen(tables):
 
     def submit(name):
         table = read(tables / written(name).dataset)
-        rows = split_job(job(trained(name, tables).spec.task), table, {}).test.index
+        rows = split_job(trained(name, tables).spec, table, {}).test.index
         return table.cells([column.name for column in table.profile.columns], rows)
 
     return submit
 
 
 def test_every_file_in_examples_is_run():
-    """Each job is run below, and test_restoration.py runs that package. Anything else needs a test."""
-    package = {"Dockerfile", "job.yaml", "pyproject.toml", "yoto_restoration.py"}
-    found = {path for path in EXAMPLES.rglob("[!.]*") if path.is_file() and "__pycache__" not in path.parts}
-    assert found == {*JOBS.glob("*.yaml"), *(EXAMPLES / "restoration" / name for name in package)}
+    """Each job is run below. Any other folder must be named by another test of the examples."""
+    others = "".join(
+        path.read_text() for path in Path(__file__).parent.glob("test_*.py") if str(path) != __file__
+    )
+    assert [path.name for path in EXAMPLES.glob("[!.]*") if path != JOBS and path.name not in others] == []
+    assert {path.suffix for path in JOBS.iterdir()} == {".yaml"}
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in JOBS.glob("*.yaml")))

@@ -221,7 +221,7 @@ def test_one_network_starts_from_one_member_and_is_tested_on_its_fold():
 
 @pytest.mark.parametrize("edition", [None, 2])
 @pytest.mark.parametrize("case", ["another seed", "grown and shuffled"])
-def test_no_row_that_taught_a_plain_parent_tests_its_heir(case, edition):
+def test_no_row_that_taught_a_plain_parent_tests_its_child(case, edition):
     table, parent = same_or_grown(case), job(DEMAND, edition=edition, split=PLAIN)
     spec = job(DEMAND, seed=1, split=PLAIN)
     start = WarmStart(spec, Origin("parent@1", demand_bundle(), [Ancestor(parent, shop(), {})], True))

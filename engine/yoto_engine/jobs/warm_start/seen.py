@@ -176,10 +176,10 @@ class Seen:
         return here + repeats, there + their_repeats
 
 
-def _keeps_members(parent: Parts, heir: Parts) -> bool:
+def _keeps_members(parent: Parts, child: Parts) -> bool:
     """Whether each member starts from the parent's of the same number. Otherwise all start from one."""
-    both_cross_fitted = parent.training.is_cross_fitted and heir.training.is_cross_fitted
-    return both_cross_fitted and parent.training.members == heir.training.members
+    both_cross_fitted = parent.training.is_cross_fitted and child.training.is_cross_fitted
+    return both_cross_fitted and parent.training.members == child.training.members
 
 
 def _after_choosing_one(members: Array, parent: Parts) -> Array:
