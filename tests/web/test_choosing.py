@@ -48,6 +48,8 @@ def test_save_uses_a_limit_that_was_only_typed_and_refuses_a_weight_out_of_range
     assert preset.goal.subject_to["recall"].min == 0.8
     resolved = up.client.resolve(name, preset.goal).metrics["recall"].value
     assert float(tab.figure("recall").text_content()) == pytest.approx(resolved, abs=0.001)
+    tab.field("missed").press("Home")
+    expect(tab.card("Presets")).not_to_contain_text("has been saved")
 
 
 def test_the_point_survives_a_reload_and_a_change_of_version(tab, model):

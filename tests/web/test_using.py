@@ -66,7 +66,7 @@ def test_comparing_evaluating_and_auditing(tab, up, model, tmp_path):
     tab.choose("Newer data", "june")
     tab.choose("Also for each", "segment")
     tab.button("Evaluate").click()
-    tab.says("now rest on june")
+    expect(tab.chosen("Rows measured")).to_have_text("On june")
     tab.choose("Rows that it holds for", "for each segment")
     tab.field("Limit").fill("1")
     page.get_by_role("button", name=re.compile("Use recall at least .* for each segment")).click()

@@ -42,7 +42,7 @@ export function evaluationCard(model, choice) {
       insisting("Evaluate", (force) => call("POST", path, { dataset: dataset.id, by, name, force })),
     );
     choice.useEvaluation(name);
-    return `Measured on ${count(front.rows, "row")}. The figures and the goal on this page now rest on ${name}.`;
+    return `Measured on ${count(front.rows, "row")}, as ${name}. The menu at the top chooses which rows count.`;
   }
 
   return () => {

@@ -26,6 +26,10 @@ export function presetText({ goal, weights }) {
 export function presetsCard(model, choice) {
   const [action, checks] = [new Action(), new Query()];
   let typedName = "";
+  const entries = () => JSON.stringify(choice.request);
+  /** What was entered when the last action ended. Its outcome goes when another point is chosen. */
+  let endedAt = null;
+  const noted = (work) => () => work().finally(() => (endedAt = entries()));
 
   /** Change a preset, if it is still the one on screen. */
   function change(method, name, suffix = "", body = undefined) {
@@ -41,7 +45,7 @@ export function presetsCard(model, choice) {
     const earlier = model.preset(name);
     const follow = Boolean(earlier?.follow && goal && Object.keys(goal.subject_to).length);
     const value = goal ? { goal, ...(follow && { follow }) } : { weights };
-    const entered = JSON.stringify(choice.request);
+    const entered = entries();
     const effects = [
       earlier && `Its callers now get ${presetText(earlier)}. They will get ${presetText(value)} at once.`,
       earlier?.follow && !follow && "It will no longer follow outcomes.",
@@ -59,7 +63,7 @@ export function presetsCard(model, choice) {
     }
     await change("PUT", name, "", value);
     typedName = "";
-    if (JSON.stringify(choice.request) === entered) choice.usePreset(name);
+    if (entries() === entered) choice.usePreset(name);
     return `The preset ${name} has been saved.`;
   }
 
@@ -100,13 +104,24 @@ export function presetsCard(model, choice) {
       isChosen && status?.note && notice(status.note, status.tone === "good" ? "" : status.tone),
       isChosen &&
         row(
-          actionButton(action, "Undo last change", () => rollBack(name), { class: "quiet" }),
-          actionButton(action, "Delete preset", () => remove(name), { class: "quiet" }),
+          actionButton(
+            action,
+            "Undo last change",
+            noted(() => rollBack(name)),
+            { class: "quiet" },
+          ),
+          actionButton(
+            action,
+            "Delete preset",
+            noted(() => remove(name)),
+            { class: "quiet" },
+          ),
         ),
     );
   }
 
   return () => {
+    if (entries() !== endedAt) action.clear();
     const statuses = checks.get(model.revision, () => checkPresets(model)).value ?? new Map();
     const errors = locate(action.error, { preset: "The name" });
     const input = textInput(typedName, (text) => (typedName = text), {
@@ -126,7 +141,7 @@ export function presetsCard(model, choice) {
       choice.by === "preset" && !choice.goal && failure(choice.point.problem),
       form(
         action,
-        save,
+        noted(save),
         h("div", { class: "spread" }, input, h("button", { class: "primary" }, "Save")),
         outcome(action, errors.at("preset") ?? errors.elsewhere),
         hint(

@@ -2,7 +2,7 @@
 
 import { h, redraw } from "../lib/dom.js";
 import { failure, sentence } from "../lib/failures.js";
-import { fileInput } from "../lib/files.js";
+import { dropZone } from "../lib/files.js";
 import { number, numberOrText } from "../lib/format.js";
 import { field, select, textArea, textInput } from "../lib/forms.js";
 import { card, hint, notice, pending } from "../lib/widgets.js";
@@ -22,6 +22,7 @@ export function trialCards(model, choice, shown) {
   const answered = new Query();
   /** For each input that the user has touched, its text, label or picture. */
   const entered = new Map();
+  const files = new Map();
   /** Rises with every edit, and so stands for the values in the query's key. */
   let edits = 0;
 
@@ -37,10 +38,17 @@ export function trialCards(model, choice, shown) {
     return port.type === "tensor" ? JSON.stringify(example) : String(example ?? "");
   }
 
+  function pictureZone(port) {
+    async function choose(file) {
+      const picture = await readPicture(file);
+      files.set(port.name, file);
+      enter(port, picture);
+    }
+    return dropZone(port.name, files.get(port.name), choose, `A picture for the input ${port.name}`);
+  }
+
   function control(port) {
     const [entry, change, name] = [entryOf(port), (value) => enter(port, value), `input ${port.name}`];
-    if (isPicture(port))
-      return fileInput(async (file) => change(await readPicture(file)), { name, accept: "image/*" });
     if (port.type === "text" || port.type === "tensor") return textArea(entry, change, { name, rows: 3 });
     if (!port.labels || port.labels.length > MOST_LABELS_IN_A_MENU) return textInput(entry, change, { name });
     return select(entry, [["", "(blank)"], ...port.labels.map(String)], change, { name });
@@ -60,7 +68,11 @@ export function trialCards(model, choice, shown) {
       remarks(chain, value.reply).map((text) => notice(text, "warn")),
     ];
     const cell = error?.cell;
-    return { cell, view: pending(isPending || choice.point.pending, content, !cell && failure(error)) };
+    const isBesideControl = chain.inputs.some((port) => port.name === cell?.input && !isPicture(port));
+    return {
+      cell,
+      view: pending(isPending || choice.point.pending, content, !isBesideControl && failure(error)),
+    };
   }
 
   return () => {
@@ -68,7 +80,9 @@ export function trialCards(model, choice, shown) {
     const row = new Map(chain.inputs.map((port) => [port.name, valueOf(port, entryOf(port))]));
     const { cell, view } = answer(chain, row, choice.point.weights);
     const fields = chain.inputs.map((port) =>
-      field(port.name, control(port), { error: cell?.input === port.name && sentence(cell.reason) }),
+      isPicture(port)
+        ? pictureZone(port)
+        : field(port.name, control(port), { error: cell?.input === port.name && sentence(cell.reason) }),
     );
     return [
       card(
