@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from uuid import uuid4
@@ -89,10 +90,11 @@ class Up:
     def part(self, name):
         """The process of `api`, `worker`, `serve` or `redis`."""
         marks = ("valkey", "redis-server") if name == "redis" else (f"yoto_cli {name}",)
-        children = filter(is_alive, psutil.Process(self.process.pid).children())
-        return next(
-            (each for each in children if any(mark in " ".join(each.cmdline()) for mark in marks)), None
-        )
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):  # it may end at any moment, and a zombie has no command
+                if any(mark in " ".join(child.cmdline()) for mark in marks):
+                    return child
+        return None
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
