@@ -59,10 +59,10 @@ def test_a_replica_is_not_ready_until_its_store_is_initialised(tmp_path, is_read
 
 
 def test_a_replica_needs_one_model_that_loads_and_keeps_it_through_an_outage(tmp_path, is_ready):
-    with Server(tmp_path, {"a": demand_bundle()}) as server:
-        damage(tmp_path, "a")
-        with capture_logs() as logs:
-            assert not is_ready(server)
+    server = Server(tmp_path, {"a": demand_bundle()})
+    damage(tmp_path, "a")
+    with capture_logs() as logs, server:
+        assert not is_ready(server)
         (warning,) = [each for each in logs if each["event"] == "not ready"]
         assert "a@1 is damaged" in warning["cause"]
         assert "a@1" not in server.http.get("/readyz").text
