@@ -1,5 +1,7 @@
 """The validation loss, which picks the best parameters and detects a run that went wrong."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -10,6 +12,8 @@ from yoto_spec.errors import InvalidInput
 # Losses far above this are averaged geometrically, and those around zero plainly.
 _NEAR_ZERO = 1e-3
 _BLOW_UP = 1e4
+# A member has blown up if its loss is above its untrained one, and has grown this much more than the others'.
+_OUT_OF_LINE = 1.25
 
 
 class Validation:
@@ -25,7 +29,7 @@ class Validation:
             torch.zeros(count_rows(examples), dtype=torch.int64) if member is None else member.cpu()
         )
         self.factors = torch.tensor([[*task.space.factors(point).values()] for point in self.points]).double()
-        untrained = self._measure()[0]
+        untrained, self._untrained_blocks, _ = self._measure()
         # A gap has no value if the rows happen to hold only one group, and then the other terms steer alone.
         self._defined = untrained.isfinite().all(0)
         if not self._defined.any():
@@ -41,26 +45,34 @@ class Validation:
     def losses_by_member(self) -> tuple[Tensor, list[Tensor]]:
         """Measure `losses`, and for each member the same without the rows that it predicts.
 
-        Those rows will measure the member, so they must have no say in which of its parameters are kept.
+        Those rows will measure the member, so they must not choose which of its parameters are kept. They
+        count only when they show that it has blown up, which the other members' rows cannot reveal.
         """
-        overall, *without = self._measure()
-        overall = overall.where(self._defined, 0)
-        by_member = [each.where(self._defined, 0).where(each.isfinite(), overall) for each in without]
+        overall, inside, outside = self._measure()
+        overall, by_member = overall.where(self._defined, 0), []
+        for member, (own, others) in enumerate(zip(inside, outside, strict=True)):
+            others = others.where(others.isfinite() & self._defined, overall)
+            own, start = (each.nan_to_num(0) for each in (own, self._untrained_blocks[member]))
+            growth = self.overall(own) / (self.overall(start) or math.inf)
+            usual = self.overall(others) / (self.overall(self.untrained) or math.inf)
+            by_member.append(others + own if growth > max(1, _OUT_OF_LINE * usual) else others)
         return overall, by_member + [overall] * (self.task.members - len(by_member))
 
-    def _measure(self) -> Tensor:
-        """Return the losses `[1 + blocks, λ, terms]`: on all the rows, and then without each block."""
+    def _measure(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the losses `[λ, terms]` on all the rows, and stacked for each block and for all but each."""
         by_point = []
         for scores in score(
             self.task, self.examples, self.points, self.chunk, self._blocks, with_metrics=False
         ):
             by_term = []
             for term in self.task.space.terms:
-                statistic = scores.losses[term]
-                total = statistic.parts.sum(0, keepdim=True)
-                by_term.append(statistic.value(torch.cat([total, total - statistic.parts])))
+                parts = scores.losses[term].parts
+                total = parts.sum(0, keepdim=True)
+                by_term.append(scores.losses[term].value(torch.cat([total, parts, total - parts])))
             by_point.append(torch.stack(by_term, dim=1))
-        return torch.stack(by_point, dim=1)
+        losses = torch.stack(by_point, dim=1)
+        inside, outside = losses[1:].chunk(2)
+        return losses[0], inside, outside
 
     def overall(self, losses: Tensor) -> float:
         """Average the weighted loss over λ geometrically, so that neither end of a range dominates."""

@@ -59,6 +59,16 @@ def test_no_row_trains_stops_or_calibrates_the_member_that_it_measures():
         assert not torch.allclose(plain[1], shifted[1])
 
 
+def test_a_step_at_which_one_member_has_blown_up_is_not_its_best():
+    task = fit(shop(), supervised("churn", "cross_entropy") | SMALL, steps=20).task
+    rows = split_job(job(supervised("churn", "cross_entropy")), shop(), {}).validation
+    validation = Validation(task, task.examples(rows), 1000)
+    _, before = validation.losses_by_member()
+    task.trunk.layers[-1].layer.bias.detach().chunk(5)[3][0] += 10
+    _, after = validation.losses_by_member()
+    assert validation.overall(after[3]) > 2 * validation.overall(before[3])
+
+
 def test_quantiles_from_300_rows_cover_their_level_on_new_rows():
     new, coverages = table_of(shop_columns(4000, seed=99)), []
     task = supervised("demand", "quantile") | {"inputs": ["price", "stock", "region"], "hidden": [32]}
