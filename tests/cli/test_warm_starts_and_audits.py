@@ -32,6 +32,8 @@ def test_next_months_model_starts_from_this_months_and_is_audited(run, up, tmp_p
     old, new = shop_columns(), shop_columns(300, seed=7)
     write_csv(tmp_path / "grown.csv", {name: [*old[name], *new[name]] for name in old})
     job = {"model": "monthly", "dataset": "grown.csv", "task": DEMAND, "init_from": "monthly", "steps": 60}
+    # The default range ends at levels that only two of these rows lie beyond, where an audit's gap is noise.
+    job["weights"] = {"under": {"low": 0.1, "high": 10}}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
     submitted = run("submit", "job.yaml", "--url", up.url)
     assert "parameters from monthly@1" in submitted.stderr
@@ -41,7 +43,7 @@ def test_next_months_model_starts_from_this_months_and_is_audited(run, up, tmp_p
 
     shown = run("models", "audit", "monthly@2", "--points", 2, "--url", up.url).stdout
     (audit,) = up.client.audits("monthly@2")
-    assert [point.weights["under"] for point in audit.points] == [0.001, 1000]
+    assert [point.weights["under"] for point in audit.points] == [0.1, 10]
     assert all(abs(point.gap) < 0.2 and point.conditioned != point.fixed for point in audit.points)
     assert f"worst {audit.worst_gap:+.1%}" in shown
     assert [each.version for each in up.client.versions("monthly")] == [1, 2]
