@@ -7,6 +7,7 @@ from safetensors.torch import save_file
 
 from tests.support.bundles import DEMAND, demand_bundle, shop_columns, write_csv
 from tests.support.stack import publish, shared_stack
+from tests.support.waiting import wait_for
 from yoto_spec.errors import Conflict, InvalidInput, NotFound
 from yoto_spec.model.manifest import Bundle
 
@@ -49,6 +50,8 @@ def test_next_months_model_starts_from_this_months_and_is_audited(run, up, tmp_p
     assert [each.version for each in up.client.versions("monthly")] == [1, 2]
 
     for point in audit.points:
+        # An audit has its figure a moment before the worker records that the job has ended.
+        wait_for(lambda point=point: up.client.job(point.job).status != "running")
         job = up.client.job(point.job)
         assert (job.status, job.version, job.audits) == ("succeeded", None, "monthly@2")
         up.client.delete_job(job.id)
