@@ -1,6 +1,7 @@
 """`yoto serve`: gRPC and the REST inference routes, which need only the file store."""
 
 import multiprocessing
+import os
 import signal
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -26,16 +27,18 @@ def serve(settings: ServiceSettings) -> None:
         _run_processes(settings)
 
 
-def _run_process(settings: ServiceSettings, siblings: Siblings | None = None) -> None:
+def _run_process(settings: ServiceSettings) -> None:
     configure_logging()
     service = InferenceService(settings)
+    shared = settings.processes > 1
     servers: list[Server] = []
-    if siblings:
-        service.metrics.siblings = siblings
+    if settings.metrics_dir:
+        service.metrics.siblings = siblings = Siblings(settings.metrics_dir)
+        service.metrics.labels = {"process": str(os.getpid())}
         servers.append(siblings.offering(service.metrics.families))
-    servers.append(grpc_server(settings, service, shared=bool(siblings)))
+    servers.append(grpc_server(settings, service, shared=shared))
     if settings.serve_http:
-        servers.append(http_server(settings, base_app(settings, service), shared=bool(siblings)))
+        servers.append(http_server(settings, base_app(settings, service), shared=shared))
     run_servers(*servers)
 
 
@@ -56,8 +59,8 @@ def _run_processes(settings: ServiceSettings) -> None:
     spawn = multiprocessing.get_context("spawn")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with TemporaryDirectory(prefix="yoto-serve-") as folder:
-        arguments = settings, Siblings(Path(folder))
-        processes = [spawn.Process(target=_run_process, args=arguments) for _ in range(settings.processes)]
+        settings = settings.model_copy(update={"metrics_dir": settings.metrics_dir or Path(folder)})
+        processes = [spawn.Process(target=_run_process, args=[settings]) for _ in range(settings.processes)]
         try:
             for process in processes:
                 process.start()

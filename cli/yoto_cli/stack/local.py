@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, NoReturn
 
 from yoto_cli.output.terminal import remark
@@ -68,7 +69,13 @@ def running(settings: ServiceSettings, log: IO[bytes] | None = None) -> Iterator
     with claim(settings.home) as lock, closing(JobStore.open(settings)) as jobs, ExitStack() as cleanup:
         http_port, grpc_port = _free_ports(settings)
         host = from_here(settings.host)
-        shared = {"YOTO_HOME": str(settings.home), "YOTO_HOST": settings.host}
+        # Not under the home or TMPDIR, because the path of a socket must fit in about 100 bytes.
+        private = cleanup.enter_context(TemporaryDirectory(prefix="yoto-up-", dir="/tmp"))
+        shared = {
+            "YOTO_HOME": str(settings.home),
+            "YOTO_HOST": settings.host,
+            "YOTO_METRICS_DIR": f"{private}/metrics",
+        }
 
         def part(name: str, is_ready: Callable[[int], bool], **variables: str) -> Part:
             return Part(f"yoto {name}", lambda: [*_YOTO, name], is_ready, shared | variables, log)

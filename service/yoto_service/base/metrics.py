@@ -5,7 +5,6 @@ counts that only the event loop changes, and take Prometheus's form when they ar
 """
 
 import asyncio
-import os
 from bisect import bisect_left
 from collections import Counter as Counts
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -92,6 +91,8 @@ class Metrics:
         self._registry.register(ERRORS)
         ProcessCollector(registry=self._registry)
         self.siblings: Siblings | None = None
+        #: Labels that tell this process's series from its siblings'.
+        self.labels: dict[str, str] = {}
 
     def add(self, collector: Collector) -> None:
         """Add more metrics. The collector is asked in a thread, so it may wait for another server."""
@@ -105,12 +106,11 @@ class Metrics:
         return await asyncio.to_thread(generate_latest, _Collected(families))
 
     def families(self) -> list[Metric]:
-        """This process's metrics. Among siblings, each keeps series of its own, under the label `process`."""
+        """This process's metrics."""
         families = [*self._version_families(), *self._drift_families(), *self._registry.collect()]
-        if self.siblings:
-            process = {"process": str(os.getpid())}
+        if self.labels:
             for family in families:
-                family.samples = [each._replace(labels=each.labels | process) for each in family.samples]
+                family.samples = [each._replace(labels=each.labels | self.labels) for each in family.samples]
         return families
 
     def _version_families(self) -> Iterable[Metric]:

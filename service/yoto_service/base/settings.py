@@ -23,6 +23,8 @@ class ServiceSettings(StoreSettings):
     grpc_front: Literal["grpcio", "native"] = "grpcio"
     #: Whether `yoto serve` opens its HTTP port. Under `yoto up` it does not, as the API has the same routes.
     serve_http: bool = True
+    #: A private folder through which `yoto serve` adds its metrics to the API's. `yoto up` sets it.
+    metrics_dir: Path | None = None
     #: How many processes of `yoto serve` share the two ports.
     processes: Count = 1
     #: How long calls in progress may take to finish after SIGTERM.

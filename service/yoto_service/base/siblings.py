@@ -1,6 +1,6 @@
-"""Metrics of the other processes that share this one's ports.
+"""Metrics of the other processes that share this one's ports, or that `yoto up` runs beside it.
 
-A scrape reaches only one of them, so each offers its metrics to the others on a Unix socket.
+A scrape reaches only one of them, so they offer their metrics to each other on Unix sockets.
 """
 
 import asyncio
@@ -39,6 +39,7 @@ class Siblings:
             with contextlib.closing(writer):
                 writer.write(await asyncio.to_thread(serialised))
 
+        self._folder.mkdir(mode=0o700, exist_ok=True)
         try:
             async with await asyncio.start_unix_server(send, self._own):
                 yield 0
@@ -49,7 +50,7 @@ class Siblings:
 
     async def with_theirs(self, families: list[Metric]) -> list[Metric]:
         """Add the other processes' samples to this one's families."""
-        others = [path for path in self._folder.iterdir() if path != self._own]
+        others = [path for path in self._folder.glob("*") if path != self._own]
         texts = await asyncio.gather(*map(_fetch, others))
         await asyncio.to_thread(_add_samples, families, texts)
         return families
@@ -61,6 +62,9 @@ async def _fetch(path: Path) -> bytes:
             reader, writer = await asyncio.open_unix_connection(path)
             with contextlib.closing(writer):
                 return await reader.read()
+    except ConnectionRefusedError:  # its process was killed
+        await asyncio.to_thread(path.unlink, missing_ok=True)
+        return b""
     except OSError as error:
         log.warning("a process is missing from the metrics", process=path.name, cause=repr(error))
         return b""

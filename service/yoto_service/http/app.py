@@ -14,6 +14,7 @@ from yoto_service import web
 from yoto_service.base.json_text import load_json
 from yoto_service.base.listening import run_servers
 from yoto_service.base.settings import ServiceSettings
+from yoto_service.base.siblings import Siblings
 from yoto_service.http import audits, datasets, evaluations, jobs, models, monitoring, parameters, scoring
 from yoto_service.http.base import base_app
 from yoto_service.http.server import http_server
@@ -51,6 +52,8 @@ def run_api(settings: ServiceSettings) -> None:
     """Serve until SIGTERM or SIGINT, and then finish the calls in progress."""
     configure_logging()
     context = Context(settings)
+    if settings.metrics_dir:
+        context.inference.metrics.siblings = Siblings(settings.metrics_dir)
     with closing(context.jobs):
         context.jobs.check()
         try:
