@@ -60,6 +60,17 @@ def test_next_months_model_starts_from_this_months_and_is_audited(run, up, tmp_p
     assert run("models", "audits", "monthly@2", "--url", up.url).stdout == shown
 
 
+def test_the_version_that_a_live_one_started_from_is_missed(up):
+    publish_on_shop(up, "parent")
+    publish_on_shop(up, "parent")
+    publish_on_shop(up, "heir", init_from="parent@2")
+    with pytest.raises(Conflict, match="heir@live started from model parent@2"):
+        up.client.delete_model("parent@2")
+    up.client.delete_model("parent@2", force=True)
+    with pytest.raises(Conflict, match="a version that training started from is gone"):
+        up.client.evaluate("heir", "shop")
+
+
 def test_an_audit_that_was_cut_short_goes_on_when_it_is_asked_for_again(up):
     publish_on_shop(up, "audited", device="cuda")
     settings = {"points": 2, "steps": 10**8}

@@ -3,7 +3,7 @@
 So does anything for which that cannot be checked, because Redis is down or a model cannot be read.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from yoto_service.management.intake import Intake
@@ -38,18 +38,10 @@ class Dependents:
             self._check_jobs(upload_id, upload_id)
 
     def check_version(self, name: str, version: int) -> None:
-        what = f"model {name}@{version}"
-        with _needs_force_if_unknown(what):
-            if self._models.manifest(name, version).compressed_inputs:
-                raise Conflict(
-                    f"{what} is a codec, and nothing else can decompress the files that it made; "
-                    "keep it, or delete it with force"
-                )
-            self._check_jobs(what, f"{name}@{version}")
+        self._check_versions(name, [version])
 
     def check_model(self, state: ModelState) -> None:
-        for version in state.versions:
-            self.check_version(state.name, version)
+        self._check_versions(state.name, state.versions)
         if state.aliases:
             aliases = ", ".join(
                 f"{alias.name} is version {alias.version}" for alias in state.aliases.values()
@@ -58,6 +50,25 @@ class Dependents:
                 f"model {state.name} is in production ({aliases}), and its callers would get errors; "
                 "keep it, or delete it with force"
             )
+
+    def _check_versions(self, name: str, versions: Iterable[int]) -> None:
+        with _needs_force_if_unknown(f"model {name}"):
+            heirs = {needed: ref for ref, needs in self._aliased_versions() for needed in needs}
+        for version in versions:
+            ref = f"{name}@{version}"
+            what = f"model {ref}"
+            with _needs_force_if_unknown(what):
+                if self._models.manifest(name, version).compressed_inputs:
+                    raise Conflict(
+                        f"{what} is a codec, and nothing else can decompress the files that it made; "
+                        "keep it, or delete it with force"
+                    )
+                self._check_jobs(what, ref)
+            if ref in heirs:
+                raise Conflict(
+                    f"{heirs[ref]} started from {what}, and could not be evaluated or audited without it; "
+                    "keep it, or delete it with force"
+                )
 
     def _check_jobs(self, what: str, needed: str) -> None:
         if not self._can_have_jobs():

@@ -28,8 +28,9 @@ def measure(
         histories = [history(job, inputs) for job in jobs]
         if not force and any(has_gaps(*pair, inputs) for pair in zip(histories, jobs, strict=True)):
             raise Conflict(
-                "the training data is not in the store, so its rows cannot be kept out of the measurement; "
-                f"upload it again, or set force if no row of {dataset.name} was in it"
+                "the training data is not in the store, or a version that training started from is gone, "
+                "so its rows cannot be kept out of the measurement; upload the data again, "
+                f"or set force if no row of {dataset.name} was in it"
             )
         from yoto_engine.jobs.evaluate import evaluate
 

@@ -50,8 +50,11 @@ def history(spec: JobSpec, inputs: JobInputs) -> list[Ancestor]:
 
 
 def has_gaps(ancestors: list[Ancestor], spec: JobSpec, inputs: JobInputs) -> bool:
-    """Whether a job's `history` lacks one of its jobs, because a dataset is gone."""
-    return len(ancestors) <= len(list(lineage(spec, inputs)))
+    """Whether a job's `history` lacks one of its jobs, because a dataset or an earlier version is gone."""
+    jobs = [spec, *(job for _, job in lineage(spec, inputs))]
+    first_start = jobs[-1].init_from
+    lost_a_version = first_start is not None and not PARAMETERS_ID.fullmatch(first_start)
+    return lost_a_version or len(ancestors) < len(jobs)
 
 
 def _opened(newest_first: list[JobSpec], inputs: JobInputs) -> list[Ancestor]:
