@@ -86,3 +86,10 @@ def test_references():
 def test_a_newer_or_broken_record_says_so(stored, message):
     with pytest.raises(Unreadable, match=message):
         Stored.load(stored, "it")
+
+
+def test_a_job_without_keep_is_written_as_the_first_releases_client_can_read_it():
+    assert (
+        "keep"
+        not in JobSpec.model_validate({"model": "m", "dataset": "d", "task": {"kind": "vae"}}).model_dump()
+    )

@@ -52,8 +52,6 @@ class Defaults:
     #: Stop after this many validations without a gain, unless the job sets its length.
     patience: int | None = None
     validations: int = 10
-    #: Whether the model is the parameters with the lowest validation loss, or else the last ones.
-    keep_best: bool = True
     #: Each example's loss is divided by the typical loss at its λ, to this power.
     balancing: float = 1.0
     #: The shares of the run at which a range starts to open, and is fully open.
@@ -62,6 +60,8 @@ class Defaults:
     front_points: int = 8
     #: Rows per forward pass when measuring.
     chunk: int = 256
+    #: Whether the model is the parameters with the lowest validation loss, or else the last ones.
+    keep_best: bool = True
     #: Multiples of `lr` for some parameters, by name. They apply only where the job gives no rate.
     lr_scales: Mapping[str, float] = field(default_factory=dict)
 

@@ -91,7 +91,7 @@ class Training(Spec):
     checkpoint_every: Count | None = None
     early_stopping: EarlyStopping | None = None
     #: Which parameters become the model: those with the lowest validation loss over the range, or the last.
-    keep: Literal["best", "last"] | None = None
+    keep: Literal["best", "last"] | None = Field(default=None, exclude_if=lambda keep: keep is None)
     #: Whether they are a moving average over the last steps, in the tasks that gain from one.
     average: bool = True
     prune: Pruning | None = None
