@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -36,6 +37,13 @@ class Vocabulary:
             self.by_key |= {_BOOLEANS[key]: self.by_key[key] for key in keys}
         elif keys <= set(_BOOLEANS.values()):
             self.by_key |= {word: self.by_key[digit] for word, digit in _BOOLEANS.items() if digit in keys}
+        # `00123` becomes 123 in pandas and in spreadsheets.
+        codes = [key for key in sorted(keys) if key.isascii() and key.isdecimal()]
+        counts = Counter(map(_unpadded, codes))
+        #: The labels of digits, without leading zeros. Those that would then be alike are left out.
+        self.by_number = {
+            _unpadded(code): self.by_key[code] for code in codes if counts[_unpadded(code)] == 1
+        }
 
     def index(self, value: object) -> float:
         """The label's index, NaN for a blank, or `UNSEEN`."""
@@ -49,8 +57,11 @@ class Vocabulary:
             return math.nan
         if not isinstance(value, str | int | float):
             raise ValueError(f"{quote(value)} is not a category; give text or a number")
-        if (known := self.by_key.get(label_key(value))) is not None:
+        key = label_key(value)
+        if (known := self.by_key.get(key)) is not None:
             return known
+        if key.isdecimal():
+            return self.by_number.get(_unpadded(key), UNSEEN)
         return math.nan if isinstance(value, str) and cells.is_blank(value) else UNSEEN
 
 
@@ -102,7 +113,7 @@ class CategoryPort(ColumnPort):
         """Look the usual spellings up, and refuse any other that serving would read as a label or a blank."""
         doc = "A label as in training, or in lower, upper or title case. The empty string is a blank."
         text = graph.input(self.name, np.dtype(object), (), doc)
-        keys = [*self._vocabulary.by_key, *sorted(cells.BLANKS)]
+        keys = [*self._vocabulary.by_key, *self._vocabulary.by_number, *sorted(cells.BLANKS)]
         words = [*map(str, self.port.labels or ()), "NaN", *keys]
         cases = (str, str.lower, str.upper, str.title, str.capitalize)
         indices = {case(word): self._vocabulary.index(case(word)) for word in words for case in cases}
@@ -115,8 +126,12 @@ class CategoryPort(ColumnPort):
             default_float=UNSEEN,
         )
         is_variant = graph.node("RegexFullMatch", text, pattern=_NOT_NORMALISED)
-        for start in range(0, len(words), _LABELS_PER_PATTERN):
-            choices = "|".join(_literal(word.strip()) for word in words[start : start + _LABELS_PER_PATTERN])
+        numbers = self._vocabulary.by_number
+        patterns = [
+            f"0*{word}" if word in numbers else _literal(word.strip()) for word in dict.fromkeys(words)
+        ]
+        for start in range(0, len(patterns), _LABELS_PER_PATTERN):
+            choices = "|".join(patterns[start : start + _LABELS_PER_PATTERN])
             pattern = rf"(?i){_SPACES}(?:{choices})(?:\.0+)?\.*{_SPACES}"
             is_variant = graph.node("Or", is_variant, graph.node("RegexFullMatch", text, pattern=pattern))
         is_unseen = graph.node("Equal", index, np.array(UNSEEN, np.float32))
@@ -126,6 +141,10 @@ class CategoryPort(ColumnPort):
 
     def export_output(self, graph: GraphBuilder, value: str) -> tuple[str, np.dtype[Any]]:
         return graph.node("Gather", self._labels, value), self._labels.dtype
+
+
+def _unpadded(digits: str) -> str:
+    return digits.lstrip("0") or "0"
 
 
 def _literal(word: str) -> str:
