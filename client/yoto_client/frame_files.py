@@ -17,7 +17,9 @@ def write_frame(native: Any, file: IO[bytes]) -> None:
     """Write Parquet or, for pandas without pyarrow, JSON Lines."""
     frame = Frame(native)
     if frame.library == "polars":
-        frame.native.write_parquet(file)
+        # Parquet has no integers of 128 bits, but their digits are read as numbers.
+        wide = [name for name, kind in frame.native.schema.items() if str(kind) in ("Int128", "UInt128")]
+        frame.native.cast(dict.fromkeys(wide, import_module("polars").String)).write_parquet(file)
     elif find_spec("pyarrow") is None:
         _write_json_lines(frame, file)
     else:

@@ -71,6 +71,8 @@ def _array(column: Any) -> Any:
 
     if column.implementation.is_pyarrow() and column.null_count() and column.dtype == narwhals.Categorical:
         return column.to_list()  # as an array, Arrow would put a category in place of each blank
+    if column.implementation.is_polars() and column.dtype in (narwhals.Int128, narwhals.UInt128):
+        return column.to_list()  # numpy has no such type
     array = column.to_numpy()
     # Whole numbers with blanks become floats, in which long ids would lose digits.
     if array.dtype.kind == "f" and (abs(array) >= _LARGEST_EXACT).any() and column.dtype.is_integer():

@@ -57,6 +57,8 @@ class ReadContext:
     decimal_point: Literal["certain", "usual", "doubtful"] = "certain"
     #: Types that the format itself settles.
     types: dict[str, ColumnType] = field(default_factory=dict)
+    #: Columns that the file declares categorical, which are labels even if they look like numbers.
+    categorical: set[str] = field(default_factory=set)
     #: Columns that had no name, which are dropped if they turn out empty.
     unnamed: set[str] = field(default_factory=set)
     #: Columns whose lists or objects are kept as JSON text.

@@ -21,6 +21,7 @@ from yoto_engine.ingest import vectors
 from yoto_engine.ingest.chunks import CHUNK_BYTES, Chunk, ReadContext, Row, chunk_bytes, gather
 from yoto_engine.ingest.footers import LONGEST_FOOTER, is_remark, note_remarks
 from yoto_engine.ingest.readers.grid import SAMPLE_ROWS, Header, find_header, real_rows
+from yoto_engine.ingest.readers.headers import is_data
 from yoto_spec.errors import InvalidInput, quote
 
 SEPARATORS = "\t;,|"
@@ -34,7 +35,13 @@ def read_delimited(path: Path, context: ReadContext) -> Iterator[Chunk]:
     context.decimal_point = "doubtful" if separator == ";" else "usual"
     with closing(_rows(path, context, separator)) as rows:
         at = context.options.header_row or 0
-        header = find_header(_sample(row for row in rows if row[0] >= at), context)
+        sample = _sample(row for row in rows if row[0] >= at)
+    # With commas, the extra cell could as well come from a decimal comma.
+    if separator != "," and not context.options.columns and _has_row_names(sample):
+        number, names = sample[0]
+        sample[0] = number, ["", *names]
+        context.notes.append("the header is one cell short, so the first column is taken as the index")
+    header = find_header(sample, context)
     yield from real_rows(_body(path, context, separator, header), header, context)
 
 
@@ -70,6 +77,17 @@ def _sample(rows: Iterable[Row]) -> list[Row]:
     return sample
 
 
+def _has_row_names(sample: list[Row]) -> bool:
+    """Whether each row starts with a name of its own that the header has no cell for, as R writes them."""
+    body = [row for _, row in sample[1:]]
+    return (
+        {len(row) - 1 for row in body} == {len(row) for _, row in sample[:1]}
+        and len({row[0] for row in body}) == len(body) > 1
+        and any(row[-1].strip(PADDING) for row in body)
+        and is_data(body[0][1:], [row[1:] for row in body[1:]])  # and not a header below a title
+    )
+
+
 def _find_separator(path: Path, context: ReadContext) -> str:
     """The separator that splits the most lines into the same number of cells."""
     with closing(lines(path, context)) as text:
@@ -80,6 +98,8 @@ def _find_separator(path: Path, context: ReadContext) -> str:
         )
     if sample and (declared := re.fullmatch(r'"?sep=(.)"?', sample[0].strip(" "))):
         return declared[1]
+    if sample[1:] and all(re.match(r'"[^"]*" [-"\w]', line) for line in sample):
+        return " "  # as R's `write.table` does by default
 
     def score(separator: str) -> int:
         with suppress(csv.Error):
@@ -210,7 +230,9 @@ def _as_wide_as(header: Header, rows: Iterable[Row], context: ReadContext) -> It
         expected = "`columns` names"
     else:
         expected = f"the header in row {header.row} has" if context.has_header else "the first row has"
+    fix = "correct that row, or set `separator` or `header_row`"
+    if header.written and number == header.row + 1 and len(row) == width + 1 and not context.options.columns:
+        fix += ". If each row starts with its name, add a name for that column to the header"
     raise InvalidInput(
-        f"row {number} has {len(row)} cell(s) where {expected} {named}, "
-        f"starting with {quote(row[0])}; correct that row, or set `separator` or `header_row`"
+        f"row {number} has {len(row)} cell(s) where {expected} {named}, starting with {quote(row[0])}; {fix}"
     )

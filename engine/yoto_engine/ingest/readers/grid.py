@@ -134,8 +134,10 @@ def _has_values(row: list[str]) -> bool:
 def real_rows(chunks: Iterable[Chunk], header: Header, context: ReadContext) -> Iterator[Chunk]:
     """The chunks without empty rows, and without the copies of the header that joining files leaves."""
     copies = 0
+    # A row of data may well equal a header of numbers, such as pandas's `0,1,2`.
+    written = [row for row in header.written if not all(map(cells.is_value, row))]
     for chunk in chunks:
-        repeated = [at for row in header.written for at in _rows_like(chunk, row)]
+        repeated = [at for row in written for at in _rows_like(chunk, row)]
         copies += len(repeated)
         keep = np.ones(len(chunk.rows), bool)
         keep[repeated + _rows_like(chunk, [])] = False

@@ -1,5 +1,6 @@
 """Parquet. Values are spelt out as text, so that every format is typed by the same rules."""
 
+import base64
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ def read_parquet(path: Path, context: ReadContext) -> Iterator[Chunk]:
     with pq.ParquetFile(path) as file:
         metadata, schema = file.metadata, file.schema_arrow
     names = context.name_columns(schema.names)
+    context.categorical.update(names[at] for at in _categorical(metadata))
     packed = sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
     size = max(packed, 8 * metadata.num_rows * len(names))
     context.limits.check("max_unpacked_bytes", size, "the unpacked size of the file")
@@ -53,6 +55,16 @@ def read_parquet(path: Path, context: ReadContext) -> Iterator[Chunk]:
                 }
                 yield Chunk(part + done + 1, columns)
             done += len(batch)
+
+
+def _categorical(metadata: pq.FileMetaData) -> list[int]:
+    """The places of the columns that were written as categorical. Arrow restores that only for text."""
+    if not (written := (metadata.metadata or {}).get(b"ARROW:schema")):
+        return []
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+    if schema.names != metadata.schema.to_arrow_schema().names:  # left over from an earlier file
+        return []
+    return [at for at, field in enumerate(schema) if pa.types.is_dictionary(field.type)]
 
 
 def _is_plain(kind: pa.DataType) -> bool:

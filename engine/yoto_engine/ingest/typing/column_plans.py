@@ -11,6 +11,9 @@ from yoto_engine.ingest.typing.column_types import guess_type
 from yoto_spec.datasets import Column, ColumnType, OddCells
 from yoto_spec.errors import InvalidInput, quote
 
+#: Words for a blank that are spelt as a name would be.
+_LIKE_NAMES = frozenset({"Na", "Nan", "Nat", "Null"})
+
 
 class ColumnPlan(NamedTuple):
     column: Column
@@ -32,6 +35,7 @@ def plan_columns(
             f"missing: in a request, {quote(values[0])} would be taken for a value; empty those cells instead"
         )
     types = {name: given.get(name) or guess_type(name, each) for name, each in stats.items()}
+    types |= {name: "category" for name in context.categorical - set(given) if types.get(name) == "number"}
     numbers = {name: stats[name].number for name in stats if types[name] == "number"}
     dates = {name: stats[name].date for name in stats if types[name] == "date"}
     file_decimal, file_order = _proven(numbers), _proven(dates)
@@ -119,6 +123,10 @@ def _real_words(name: str, stats: ColumnStats, used_blanks: set[str], context: R
     # Namibia among DE and FR, or North America beside EU and APAC.
     if 2 in lengths and lengths <= {2, 3, 4, 5}:
         guessed.add("na")
+    # Sodium among K and Cl.
+    spellings = {word for word in stats.blank_words if word.lower() == "na"}
+    if spellings == {"Na"} and all(re.fullmatch("[A-Z][a-z]?", text) for text in stats.sample):
+        guessed.add("na")
     if context.types.get(name):  # the labels are names of folders
         real |= cells.BLANKS
     if not stats.filled:
@@ -126,4 +134,9 @@ def _real_words(name: str, stats: ColumnStats, used_blanks: set[str], context: R
     for word in sorted(stats.blank_words):
         if word.lower() in guessed - real:
             context.notes.append(f"{quote(word)} in column {quote(name)} is taken as a value, not as a blank")
+        elif word in _LIKE_NAMES and word.lower() not in real:
+            context.notes.append(
+                f"{quote(word)} in column {quote(name)} is taken as a blank; "
+                "list it in `not_missing` if it is a value"
+            )
     return (real | guessed) - {""}

@@ -78,6 +78,8 @@ class Fit:
         self.bad_texts: dict[str, None] = {}
         #: The bad cells that say "unknown", and those that are a number with a bound or a unit.
         self.placeholders, self.qualified = Found(), Found()
+        #: The numbers with a percent sign, and those other than 0 without one.
+        self.percentages, self.bare = Found(), Found()
         #: For each spelling, cells that only it reads. The count of the commoner one is a low estimate.
         self.proof = {spelling: Found() for spelling in spellings}
         #: Cells that the two spellings read differently.
@@ -104,12 +106,24 @@ class Fit:
         self.good += int(texts.counts[good].sum())
         if (unread := (texts.counts > 0) & ~good).any():
             self._add_unread(texts, unread)
+        if self._read is vectors.numbers:
+            self._add_percentages(texts, good, values)
         self.good_texts = max(self.good_texts, int(good.sum()))
         self.low = values.min(where=good, initial=self.low)
         self.high = values.max(where=good, initial=self.high)
         with np.errstate(over="ignore", invalid="ignore"):
             self.total += float(np.nansum(values * texts.counts))
         self.whole = self.whole and not (values > np.floor(values)).any()
+
+    def _add_percentages(self, texts: Texts, good: Mask, values: vectors.Floats) -> None:
+        is_bare = good & (values != 0)
+        text = vectors.text_bytes(texts.values)
+        if b"%" in text or (not text.isascii() and "％".encode() in text):
+            has_sign = vectors.matches(texts.values, "[%％]")
+            self.percentages.add(texts, good & has_sign)
+            is_bare &= ~has_sign
+        if not self.bare:  # one is proof enough
+            self.bare.add(texts, is_bare)
 
     def _read_either(self, texts: Texts) -> vectors.Floats:
         likely, other = self.spellings

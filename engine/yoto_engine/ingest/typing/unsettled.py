@@ -58,6 +58,11 @@ def by_meaning(column: Column, stats: ColumnStats) -> Unsettled | None:
     """The cells can be read, but perhaps not as they are meant. Giving the column its type settles this."""
     name = column.name
     if column.type == "number":
+        if stats.number.percentages and stats.number.bare:
+            percentage, bare = stats.number.percentages.first[0], stats.number.bare.first[0]
+            reason = f"{_at(percentage)} is a percentage, and {_at(bare)} may have lost its sign"
+            meaning = "a number without the sign is a fraction, so that 1 is 100%"
+            return Unsettled(reason=reason, choices=[_as(name, "number", meaning), _as_labels(name)])
         if len(stats.currencies) < 2:
             return None
         reason = f"it mixes the currencies {' and '.join(sorted(stats.currencies))}"
