@@ -1,8 +1,8 @@
 """A user's trained network as one file that a server can run without its code."""
 
+import errno
 import os
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,7 @@ from yoto_engine.formats.onnx_sessions import WEIGHTS, graph_file
 from yoto_engine.formats.ports import port_type
 from yoto_engine.formats.tensor_files import PARAMETERS, pack
 from yoto_engine.nn.conditioning import Conditioned
+from yoto_engine.nn.copying import copy_module
 from yoto_spec.config.limits import Limits
 from yoto_spec.errors import InvalidInput, quote, suggest
 from yoto_spec.model.fronts import Front
@@ -51,9 +52,11 @@ def save(
 
     `calls` shows how the network is called, on a few batches. A failure leaves any file at `path` as it was.
     """
+    target = Path(path)
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "There is no such folder to save in", str(target.parent))
     bundle = _bundle(network, front, calls, inputs or {}, notes)
     inspect_saved(bundle, Limits())
-    target = Path(path)
     partial = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         with partial.open("wb") as file:
@@ -75,7 +78,7 @@ def _bundle(
             "the step never called the network itself, so there is no telling what a request should run; "
             "give the module a forward() that makes the answer, and call network(...) in the step"
         )
-    network = deepcopy(network).cpu().eval().requires_grad_(False)
+    network = copy_module(network).cpu().eval().requires_grad_(False)
     if any(is_half(parameter.dtype) for parameter in network.parameters()):
         network.float()
     texts = {name: each for name, each in inputs.items() if isinstance(each, Text)}

@@ -53,6 +53,8 @@ class SavedModel:
         if weights is not None and goal is not None:
             raise InvalidInput("weights and goal both choose the trade-off; keep one")
         chosen = (weights or {}) if goal is None else self.resolve(goal).weights
+        if hasattr(type(inputs), "columns"):
+            inputs = self._from_frame(inputs)
         is_rows = isinstance(inputs, list) and any(isinstance(row, Mapping) for row in inputs[:1])
         is_unnamed = len(self.inputs) == 1 and not is_rows and not isinstance(inputs, Mapping)
         if is_unnamed:
@@ -61,6 +63,13 @@ class SavedModel:
             inputs = {name: _plain(values) for name, values in inputs.items()}
         outputs = self._predictor.predict(inputs, {term: _plain(each) for term, each in chosen.items()})
         return outputs[self.outputs[0].name] if is_unnamed and len(self.outputs) == 1 else outputs
+
+    def _from_frame(self, frame: Any) -> Any:
+        """A data frame's columns by name. If none is the only input, they are that input's features."""
+        names = list(getattr(frame, "column_names", frame.columns))
+        if len(self.inputs) == 1 and self.inputs[0].name not in names:
+            return np.asarray(frame)
+        return {name: np.asarray(frame[name]).tolist() for name in names}
 
 
 def _plain(values: Any) -> Any:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from yoto_engine.nn import folding
 from yoto_engine.nn.calls import Call, Calls
+from yoto_engine.nn.copying import copy_module
 from yoto_engine.nn.film import Conditioner
 from yoto_engine.nn.layers import BATCH_NORMS, INSTANCE_NORMS, Attached, scales_of, shifts_of
 from yoto_engine.nn.layouts import Layout, MixedWeightsError
@@ -57,7 +58,7 @@ def condition(
     """
     given = parse_training(weights).weights
     space = WeightSpace(terms={name: Term(weight=weight) for name, weight in given.items()})
-    return Conditioned(deepcopy(module), space, batch_axis, include, exclude)
+    return Conditioned(copy_module(module), space, batch_axis, include, exclude)
 
 
 def parse_training(weights: Ranges | None, **settings: object) -> Training:
@@ -320,11 +321,11 @@ class Conditioned(nn.Module):
 
         `args` and `kwargs` are example inputs, on which the two are compared.
         """
-        network = deepcopy(self).eval()
+        network = copy_module(self).eval()
         expected = list(tensors_in(network(*deepcopy(args), weights=weights, **deepcopy(kwargs))))
         code = network.conditioner(network.choose(weights, 1))
         # A weight cannot absorb FiLM if the module also reads it elsewhere, as a tied decoder does.
-        plain = deepcopy(network.module)
+        plain = copy_module(network.module)
         folding.fold(plain, code, absorb=True)
         if all(map(_agree, expected, tensors_in(plain(*deepcopy(args), **deepcopy(kwargs))))):
             return plain

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import fields, is_dataclass
 from functools import partial
 from threading import RLock
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from yoto_engine.nn.calls import Call, Calls
+from yoto_engine.nn.copying import copy_module
 from yoto_engine.nn.layers import BATCH_NORMS, Attached
 from yoto_engine.nn.layouts import Layout, Observed, batch_size, find_layouts
 from yoto_engine.nn.nests import tensors_in
@@ -96,7 +96,7 @@ def _stand_in(module: nn.Module, films: Sequence[Attached]) -> nn.Module:
     attributes = [each for part in module.modules() for each in tensors_in(list(vars(part).values()))]
     buffers = {id(buffer) for buffer in module.buffers()}
     shared = [each for each in attributes if id(each) not in buffers and not nn.parameter.is_lazy(each)]
-    copy = deepcopy(module, {id(each): each for each in (*shared, *films)})
+    copy = copy_module(module, (*shared, *films))
     for part in copy.modules():
         if isinstance(part, BATCH_NORMS):  # in training it would mix the examples
             part.training = False

@@ -9,8 +9,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from yoto_engine.nn.weights import Weights
 from yoto_engine.schedules import Schedule
-from yoto_engine.task.trainable import Examples, Trainable
+from yoto_engine.task.trainable import WHOLE_BATCH, Examples, Trainable, count_rows
 from yoto_engine.training.acceleration import Accelerated
 from yoto_engine.training.batches import Stream, open_feed
 from yoto_engine.training.checkpoint import Checkpoint, Snapshot, TrainState, random_state, set_random_state
@@ -19,12 +20,13 @@ from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.pruning import Pruner
 from yoto_engine.training.step import TrainStep
 from yoto_engine.training.validation import Validation
-from yoto_spec.errors import TrainingFailed
+from yoto_spec.errors import InvalidInput, TrainingFailed
 from yoto_spec.job.progress import Interrupted, Note, Progress, TrainingCallbacks, Validated
 
 _CHECKPOINT_SECONDS = 15.0
 # A large model is saved less often, so that saving takes at most about this share of the time.
 _CHECKPOINT_SHARE = 0.03
+_BATCHES_BLAMED = 100
 
 
 class Diverged(TrainingFailed):
@@ -148,6 +150,8 @@ class Loop:
         good_steps, terms = self.step.steps_before_divergence.tolist(), list(self.task.space.terms)
         if min(good_steps) < self._taken:
             term = terms[good_steps.index(min(good_steps))]
+            if self.task.rows_per_draw == WHOLE_BATCH and self.step.totals.isnan().any():
+                self._blame_batches(min(good_steps))
             raise Diverged(self.plan.steps_before + min(good_steps) + 1, term, "blew up", self.state.lr)
         (reported_step, reported_at), now = self._last_report, time.monotonic()
         if steps := self._taken - reported_step:
@@ -163,6 +167,24 @@ class Loop:
             self.callbacks.report(progress)
             self.step.totals.zero_()
             self._last_report = (self._taken, now)
+
+    @torch.no_grad()
+    def _blame_batches(self, good_steps: int) -> None:
+        """Refuse a loss that some batch makes NaN even with sound parameters, since no rate would help."""
+        self.best.restore()
+        task = self.task.eval()
+        # A stream does not repeat the batch that failed, so look for long enough to meet another like it.
+        for step in range(min(2 * good_steps + _BATCHES_BLAMED, self.plan.steps)):
+            self.feed.load(step)
+            for batch in self.feed.current:
+                weights = Weights.repeat(task.space, task.space.middle, count_rows(batch), task.device)
+                for term, loss in task.losses(batch, weights).items():
+                    if loss.isnan().any():
+                        raise InvalidInput(
+                            f"the loss {term} is NaN on some training batches, whatever the rate. A mean of "
+                            "no examples is NaN: return loss[mask] in place of loss[mask].mean(). "
+                            "Otherwise look for NaN in the data, and for a division by zero"
+                        )
 
     def _is_final_form(self) -> bool:
         """Whether the network could be the job's model: ranges open, weights pruned and norms fixed."""

@@ -1,7 +1,6 @@
 """`fit` and `measure`."""
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from typing import Any
 
 import torch
@@ -18,6 +17,7 @@ from yoto_engine.jobs.fit.session import WANTED_BATCHES, Listener, Settings, spl
 from yoto_engine.jobs.fit.steps import LossesStep, Step, StepFunction, as_step
 from yoto_engine.jobs.fit.task import BATCH_SIZE, StepTask
 from yoto_engine.nn.conditioning import Conditioned, Ranges
+from yoto_engine.nn.copying import copy_module
 from yoto_engine.nn.devices import choose_device
 from yoto_engine.nn.nests import to_device
 from yoto_engine.task.trainable import Batched, count_rows
@@ -66,7 +66,7 @@ def fit(
 
     with same_noise(device := torch.device(choose_device(job.device)), job.seed):
         whole = source(train, "train")
-        task = _make_task(deepcopy(module).to(device), step, whole, job, listener)
+        task = _make_task(copy_module(module).to(device), step, whole, job, listener)
         held_out = {
             name: each if isinstance(each, float | int | None) else source(each, name)
             for name, each in (("validation", validation), ("test", test))
@@ -83,7 +83,7 @@ def fit(
     task.check_finite(validating)
     baseline = Baseline(
         description="The fixed models were trained as this one was, from the same start.",
-        start=deepcopy(task.network).cpu(),
+        start=copy_module(task.network).cpu(),
         outside=copy_values(task.traits.outside.trained),
         settings=parsed,
         train=parts["train"],
@@ -127,7 +127,7 @@ def measure(
             source = open_source(
                 loader, "loader", reader, isinstance(own_step, LossesStep), _batch_axis(conditioned)
             )
-            task = _make_task(deepcopy(conditioned), own_step, source, Training(), listener)
+            task = _make_task(copy_module(conditioned), own_step, source, Training(), listener)
         with same_noise(device):
             test = source.store(bool(task.traits.batch_level))
         _check_held_out(task, test, listener, source.batch_size)
@@ -201,8 +201,15 @@ def _check_held_out(task: StepTask, test: Batched, listener: Listener, batch_siz
 
 
 def _measure_front(task: StepTask, test: Batched, listener: Listener) -> Front:
-    """Measure the front, and report each weight that makes no difference to it."""
+    """Measure the front, and report each metric that it lacks and each weight that makes no difference."""
     front, ranges = task.front(test), task.space.ranges
+    for name in task.traits.metrics:
+        if missing := sum(name not in point.metrics for point in front.points):
+            listener.note(
+                f"The metric {name} is left out at {missing} of {len(front.points)} points, where it has no "
+                "examples or is not finite for some batch. For a mean over some examples, return their "
+                "values, as in hits[is_positive], in place of a mean or a ratio."
+            )
     for term, span in ranges.items():
         if len(ranges) == 1 or task.space.sampling == "one_hot":
             is_flat = front.single_point

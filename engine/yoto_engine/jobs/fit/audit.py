@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +11,7 @@ from yoto_engine.jobs.fit.data import Source
 from yoto_engine.jobs.fit.session import Listener, Settings, train_task
 from yoto_engine.jobs.fit.task import StepTask
 from yoto_engine.nn.conditioning import Conditioned
+from yoto_engine.nn.copying import copy_module
 from yoto_engine.task.trainable import Batched
 from yoto_spec.model.audits import LossGap
 from yoto_spec.model.fronts import Point
@@ -52,7 +52,7 @@ class Baseline:
 
     def measure(self, model: StepTask, weights: dict[str, float], test: Batched) -> Point:
         """Train a network at one λ, and measure it there."""
-        task = StepTask(deepcopy(self.start).to(model.device), model.step, model.traits, fixed=weights)
+        task = StepTask(copy_module(self.start).to(model.device), model.step, model.traits, fixed=weights)
         with _starting_from(model.traits.outside.trained, self.outside):
             quiet = Listener(lambda report: None)
             train_task(task, self.settings, self.train, self.validation, quiet, keeps_start=self.continues)

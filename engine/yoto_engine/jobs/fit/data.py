@@ -26,6 +26,8 @@ _MOST_STORED_BATCHES = 50_000
 # An iterable is split by copying all of it to a temporary file of at most this size.
 _MOST_SPLIT_BYTES = 2**32
 _ALIGNMENT = 64
+# A longer tuple of tensors holds batches, as `Tensor.split` returns them.
+_MOST_COLUMNS = 3
 
 
 class Loaded(NamedTuple):
@@ -75,6 +77,12 @@ class Source(ABC):
 
 def open_source(data: Any, name: str, like: "Reader", lists_hold_items: bool, batch_axis: int = 0) -> Source:
     """Wrap what the user gave as `name`. A dataset is read by `like`, and a loader by its own settings."""
+    is_short_tuple = isinstance(data, tuple) and 0 < len(data) <= _MOST_COLUMNS
+    if is_short_tuple and all(isinstance(each, Tensor | np.ndarray) for each in data):
+        raise InvalidInput(
+            f"{name}: a tuple of arrays could be columns or batches; give TensorDataset(x, y) for inputs and "
+            "targets, or a list of batches"
+        )
     if isinstance(data, torch_data.IterableDataset) and lists_hold_items:
         data = torch_data.DataLoader(data, like.batch_size, **like.options)
     if _is_indexed_loader(data):

@@ -1,7 +1,6 @@
 """What `fit` and `measure` return."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -18,6 +17,7 @@ from yoto_engine.jobs.fit.session import Settings, split
 from yoto_engine.jobs.fit.steps import LossesStep, call_with, in_precision_of
 from yoto_engine.jobs.fit.task import BATCH_SIZE, StepTask
 from yoto_engine.nn.conditioning import Chosen, Conditioned
+from yoto_engine.nn.copying import copy_module
 from yoto_engine.nn.nests import map_tensors, tensors_in, to_device
 from yoto_engine.nn.weights import Weights
 from yoto_engine.task.trainable import Batched, count_rows
@@ -67,6 +67,11 @@ class Fitted:
         if weights is not None and goal is not None:
             raise InvalidInput("weights and goal both choose the trade-off; keep one")
         batch, axis = _as_tensors(inputs), self.network.batch_axis or 0
+        if next(tensors_in(batch), None) is None and not (isinstance(batch, list) and not batch):
+            raise InvalidInput(
+                f"inputs is a {type(inputs).__name__} that holds no numbers as the network takes them; give "
+                "tensors or arrays, such as a frame's to_numpy() or a tokenizer's output"
+            )
         rows = next((each.shape[axis] for each in tensors_in(batch) if each.ndim > axis), 0)
         if not rows:
             raise InvalidInput("inputs has no examples; give at least one, as a tensor or an array")
@@ -110,7 +115,7 @@ class Fitted:
         elif baseline is None:
             model, baseline = self._split_for_audit()
         if start is not None:
-            network = Conditioned(deepcopy(start), self.space, self.network.batch_axis)
+            network = Conditioned(copy_module(start), self.space, self.network.batch_axis)
             description = "The fixed models were trained from the given start."
             baseline = replace(baseline, start=network, continues=False, description=description)
         baseline = replace(baseline, settings=baseline.settings.updated(settings))

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from yoto_engine.nn.layers import BATCH_NORMS
 from yoto_engine.nn.nests import tensors_in
 
 
@@ -19,6 +20,17 @@ class Outside:
     modules: list[nn.Module]
     #: How many tensors get a gradient and are left as they are, though nothing marks them as frozen.
     untrained: int
+    #: The batch norms of teachers that are in training mode.
+    norms: list[nn.Module]
+
+    @contextmanager
+    def keeping_statistics(self) -> Iterator[None]:
+        """Let the teachers' batch norms answer as they would, without updating their statistics."""
+        _track_statistics(self.norms, False)
+        try:
+            yield
+        finally:
+            _track_statistics(self.norms, True)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -29,6 +41,32 @@ class Outside:
         finally:
             for module in self.modules:
                 module.training = True
+
+
+@contextmanager
+def keeping_all_statistics() -> Iterator[None]:
+    """Let no batch norm that is called inside the block update its statistics."""
+    norms: list[nn.Module] = []
+
+    def hold(module: nn.Module, _: Any) -> None:
+        if _updates_statistics(module):
+            norms.append(module)
+            _track_statistics([module], False)
+
+    try:
+        with register_module_forward_pre_hook(hold):
+            yield
+    finally:
+        _track_statistics(norms, True)
+
+
+def _updates_statistics(module: nn.Module) -> bool:
+    return isinstance(module, BATCH_NORMS) and module.training and module.track_running_stats
+
+
+def _track_statistics(norms: Iterable[Any], tracks: bool) -> None:
+    for norm in norms:
+        norm.track_running_stats = tracks
 
 
 def find_outside(network: nn.Module, given: nn.Module | None, run: Callable[[], Any]) -> Outside:
@@ -57,7 +95,8 @@ def find_outside(network: nn.Module, given: nn.Module | None, run: Callable[[], 
         each for each in candidates if (is_loss[holders[each]] if each in holders else not loose_is_teacher)
     ]
     modules = [module for module, trains in is_loss.items() if trains and module.training]
-    return Outside(trained, modules, len(candidates) - len(trained))
+    norms = [module for module, trains in is_loss.items() if not trains and _updates_statistics(module)]
+    return Outside(trained, modules, len(candidates) - len(trained), norms)
 
 
 def _parameters_behind(tensors: Iterable[Tensor]) -> list[nn.Parameter]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from yoto_engine.evaluation.scoring import same_noise
 from yoto_engine.jobs.fit.data import Loaded
-from yoto_engine.jobs.fit.outside import Outside, find_outside
+from yoto_engine.jobs.fit.outside import Outside, find_outside, keeping_all_statistics
 from yoto_engine.jobs.fit.steps import Step
 from yoto_engine.nn.conditioning import Conditioned
 from yoto_engine.nn.layouts import MixedWeightsError
@@ -25,6 +25,8 @@ _ROUNDING = 1e-5
 
 @dataclass(frozen=True)
 class StepTraits:
+    #: The names of the values that are no terms.
+    metrics: tuple[str, ...]
     #: The values that exist only for a whole batch: its mean, say, or a contrastive loss.
     batch_level: frozenset[str]
     #: Why all examples of a batch must share one λ, if they must.
@@ -36,7 +38,7 @@ class StepTraits:
 
 def find_terms(network: Conditioned, step: Step, batch: Loaded, weighted: Collection[str]) -> list[str]:
     """List the step's terms: what it returns with a gradient. Each of `weighted` that it returns must."""
-    with torch.enable_grad(), network.at({}):
+    with torch.enable_grad(), keeping_all_statistics(), network.at({}):
         values = step.losses(network.eval(), batch.content)
     is_frozen = not any(each.requires_grad for each in network.parameters())
     terms = [
@@ -64,7 +66,7 @@ def probe_step(network: Conditioned, step: Step, batch: Loaded) -> StepTraits:
         matrix = positions[:, None].expand(-1, len(space.ranges)).clone()
         matrix[:, 1::2] *= -0.5  # so that two weights cannot cancel
         weights = Weights.at(space, matrix.to(device), uniform=len(positions) == 1)
-        with same_noise(device), network.at(weights):
+        with same_noise(device), keeping_all_statistics(), network.at(weights):
             losses, metrics = step.losses_and_metrics(network, batch.content)
         return losses | metrics
 
@@ -79,11 +81,12 @@ def probe_step(network: Conditioned, step: Step, batch: Loaded) -> StepTraits:
         needs_gradients = True
 
     with torch.set_grad_enabled(needs_gradients), outside.evaluating(), _conditioning_awake(network):
-        with network.at({}):
+        with keeping_all_statistics(), network.at({}):
             step.check(network, batch.content)
         at_low, at_high = run(low), run(high)
         _check_shapes(at_low, space.terms, rows)
         batch_level = {name for name in at_low if _is_batch_level(at_high[name], rows, name in space.terms)}
+        batch_level |= {name for name, each in at_low.items() if each.shape != (rows,)}
         reason = None
         if space.ranges:
             _check_effect([(at_low[term], at_high[term]) for term in space.terms])
@@ -105,7 +108,8 @@ def probe_step(network: Conditioned, step: Step, batch: Loaded) -> StepTraits:
             reason = f"a batch has only {rows}"
     if space.ranges and (shared := [term for term in space.terms if term in batch_level]):
         reason = f"the term {shared[0]} is a value of the whole batch"
-    return StepTraits(frozenset(batch_level), reason, needs_gradients, outside)
+    metrics = tuple(name for name in at_low if name not in space.terms)
+    return StepTraits(metrics, frozenset(batch_level), reason, needs_gradients, outside)
 
 
 @contextmanager
@@ -151,6 +155,8 @@ def _is_batch_level(values: Tensor, rows: int, is_term: bool) -> bool:
 
 def _is_coupled(before: Tensor, again: Tensor, after: Tensor, is_moved: Tensor) -> bool:
     """Whether moving some examples' λ changed the others' values, by more than a repeat of the step does."""
+    if not before.shape == again.shape == after.shape == is_moved.shape:
+        return True  # a selection, whose length depends on λ
     before, again, after = (each.detach().cpu().double() for each in (before, again, after))
     change = (after - before).abs()
     noise = 3 * (again - before).abs().max() + _ROUNDING * before.abs().max()

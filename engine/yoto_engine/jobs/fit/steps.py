@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from yoto_engine.jobs.fit.broadcasting import BroadcastCheck
 from yoto_engine.nn.conditioning import Conditioned
 from yoto_engine.nn.nests import map_tensors, tensors_in
 from yoto_engine.tasks.custom.objective import Measure, Objective, check_metric_names
@@ -42,7 +43,9 @@ class Step:
         return losses, {name: torch.as_tensor(value) for name, value in metrics.items()}
 
     def check(self, network: Conditioned, batch: Any) -> None:
-        """Refuse mistakes that only this kind of step can see."""
+        """Refuse a step that compares each output with every target."""
+        with BroadcastCheck(batch):
+            self.losses_and_metrics(network, batch)
 
 
 class LossesStep(Step):
@@ -62,6 +65,7 @@ class LossesStep(Step):
 
     def check(self, network: Conditioned, batch: Any) -> None:
         self._objective.check_broadcasting(*_output_and_target(network, batch))
+        super().check(network, batch)
 
 
 def as_step(losses: StepFunction | Mapping[str, Measure], metrics: Mapping[str, Measure] | None) -> Step:

@@ -15,7 +15,7 @@ from yoto_engine.jobs.fit.probe import StepTraits
 from yoto_engine.jobs.fit.steps import Step
 from yoto_engine.nn.conditioning import Conditioned
 from yoto_engine.nn.weights import Weights
-from yoto_engine.task.metrics import Scores, mean
+from yoto_engine.task.metrics import Scores, Statistic, mean, share
 from yoto_engine.task.trainable import WHOLE_BATCH, Batched, Defaults, Trainable, count_rows
 from yoto_engine.tasks.custom.objective import metric_statistic
 from yoto_spec.errors import InvalidInput
@@ -52,13 +52,20 @@ class StepTask(Trainable):
     def scores(self, batch: Loaded, weights: Weights) -> Scores:
         with self.running(weights):
             losses, metrics = self.step.losses_and_metrics(self.network, batch.content)
-        values = {
-            name: self._per_example(name, losses | metrics, batch).detach() for name in losses | metrics
-        }
+        values, terms = losses | metrics, self.space.terms
         return Scores(
-            {term: mean(values[term].float()) for term in self.space.terms},
-            {name: metric_statistic(each) for name, each in values.items() if name not in self.space.terms},
+            {term: self._statistic(term, values, batch) for term in terms},
+            {name: self._statistic(name, values, batch) for name in values if name not in terms},
         )
+
+    def _statistic(self, name: str, values: Mapping[str, Tensor], batch: Loaded) -> Statistic:
+        """A vector is measured by the mean of its entries in all batches, however many each batch has."""
+        each = self._per_example(name, values, batch).detach()
+        value = values[name]
+        if not value.ndim:
+            return metric_statistic(each)
+        counts = torch.full((len(each),), value.numel() / len(each), device=each.device)
+        return share(each, counts) if value.dtype == torch.bool else mean(each.float(), counts)
 
     @contextmanager
     def running(self, weights: Weights) -> Iterator[None]:
@@ -69,7 +76,7 @@ class StepTask(Trainable):
             weights = replace(weights, uniform=True)
         modes = nullcontext() if self.training else self.traits.outside.evaluating()
         gradients = torch.enable_grad() if self.traits.needs_gradients else nullcontext()
-        with modes, gradients, self.network.at(weights):
+        with modes, gradients, self.traits.outside.keeping_statistics(), self.network.at(weights):
             yield
 
     def _per_example(self, name: str, values: Mapping[str, Tensor], batch: Loaded) -> Tensor:
@@ -78,12 +85,14 @@ class StepTask(Trainable):
         if name not in values:
             raise InvalidInput(f"the step returned no {name} for one batch; return the same terms for all")
         value = values[name].to(batch.rows.device)
-        if name in self.traits.batch_level:
-            return value.float().mean().expand(rows)
+        # A selection may have held every example when the step was probed.
+        is_selection = value.ndim == 1 and len(value) != rows and self.traits.shared_because
+        if name in self.traits.batch_level or is_selection:
+            return (value.float().sum() / max(value.numel(), 1)).expand(rows)
         if value.numel() != rows:
             raise InvalidInput(
                 f"the step gave {name} one value per example at first, and now the shape {list(value.shape)} "
-                f"for {rows} examples; keep to one of the two"
+                f"for {rows} examples; keep to one of the two, as with loss * mask for loss[mask]"
             )
         return value.reshape(rows)
 
@@ -105,5 +114,6 @@ class StepTask(Trainable):
                 if not loss.isfinite().all():
                     raise InvalidInput(
                         f"the loss {term} is not finite on the held-out examples; look for NaN in the data, "
-                        "and for a log of zero or a division by it in the loss"
+                        "for a log of zero or a division by it in the loss, and for a mean of no examples: "
+                        "return loss[mask] in place of loss[mask].mean()"
                     )
