@@ -18,7 +18,7 @@ Label = bool | int | float | str
 
 #: A column with at most this many distinct values lists them in its profile.
 MOST_COUNTED = 100
-#: From this many values on, an input whose values are all new to the model is probably a mistake.
+#: From this many values on, an input whose values are mostly new to the model is probably a mistake.
 LARGE_REQUEST = 20
 
 #: Sixteen hex digits for the content, then eight that tell uploads of equal content apart.
@@ -203,10 +203,14 @@ def check_readable(used: Iterable[Column], targets: Iterable[Column] = (), field
 
 
 def unseen_notes(rows: int, blanks: Mapping[str, int], unseen: Mapping[str, int]) -> list[str]:
-    """A warning for each input of a large request that has no value which the model knows."""
-    return [
-        f"all {count:,} values of {quote(name)} are new to the model; "
-        "check that it is the right column, and spelt as in training"
-        for name, count in unseen.items()
-        if count >= LARGE_REQUEST and count + blanks.get(name, 0) == rows
-    ]
+    """A warning for each input of a large request whose values are mostly new to the model."""
+    notes = []
+    for name, count in unseen.items():
+        filled = rows - blanks.get(name, 0)
+        if filled >= LARGE_REQUEST and 2 * count > filled:
+            share = "all" if count == filled else f"{count:,} of the"
+            notes.append(
+                f"{share} {filled:,} values of {quote(name)} are new to the model; "
+                "check that it is the right column, and spelt as in training"
+            )
+    return notes

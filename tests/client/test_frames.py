@@ -243,7 +243,10 @@ def test_a_sweep_is_one_frame(call):
 
 
 @pytest.mark.parametrize("form", [dict, pd.DataFrame])
-def test_a_column_without_any_known_value_is_a_warning(call, form):
+def test_a_column_of_mostly_unknown_values_is_a_warning(call, form):
     with pytest.warns(InputWarning, match="all 100 values of 'region' are new"):
         assert call("predict", "churn", form(table(6) | {"region": ["N"] * 100})).notes
+    with pytest.warns(InputWarning, match="60 of the 90 values of 'region' are new"):
+        call("predict", "churn", form(table(6) | {"region": ["N"] * 60 + ["north"] * 30 + [None] * 10}))
+    assert not call("predict", "churn", form(table(6) | {"region": ["N", "north"] * 50})).notes
     assert not call("predict", "churn", form(table(6, 3) | {"region": ["N"] * 3})).notes
