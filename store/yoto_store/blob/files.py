@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from threading import RLock
@@ -25,6 +26,8 @@ from yoto_spec.errors import InvalidInput, Unavailable, Unreadable, quote
 from yoto_store.settings import StoreSettings
 
 _MARKER = "yoto-store"
+#: A dataset's record or an entry of a model's log. The first release wrote no marker, so these stand for it.
+_RECORD = re.compile(r"(datasets/[^/]+|models/[^/]+/log)/[^/]+\.json")
 _RESERVE_BYTES = 2**20
 
 #: How long S3 may take to answer. The time includes sending the request, so large uploads get longer.
@@ -44,6 +47,7 @@ class Files(ABC):
     """Files by key. Any failure of the storage itself is raised as `Unavailable`."""
 
     _initialised = False
+    _has_seen_marker = False
 
     @staticmethod
     def open(settings: StoreSettings) -> "Files":
@@ -67,6 +71,7 @@ class Files(ABC):
         """
         if self._initialised:
             return
+        self.check_mounted()
         note = b"This is a file store of yoto-serve.\n"
         self._try_create(_MARKER, note)
         if self._try_create(_MARKER, note):
@@ -74,25 +79,37 @@ class Files(ABC):
                 "the file store ignores `If-None-Match: *`, so changes to a model would overwrite each "
                 "other; upgrade it, or set YOTO_STORE_URL to one that has conditional writes"
             )
-        self._initialised = True
+        self._initialised = self._has_seen_marker = True
 
     def is_initialised(self) -> bool:
         """Whether a writer has used this store. False for an empty or unmounted volume."""
-        # The first release wrote no marker.
-        return self.get(_MARKER) is not None or bool({"models", "datasets"} & set(self.folders("")))
+        return self._has_marker() or self._has_records()
+
+    def check_mounted(self) -> None:
+        """Raise `Unavailable` if the store has vanished since this process saw it.
+
+        Otherwise a write would start a second store in the bare mount point.
+        """
+        if not self._has_marker() and self._has_seen_marker and not self._has_records():
+            raise vanished()
 
     def put(self, key: str, data: bytes | Path) -> None:
+        self.check_mounted()
         with _as_unavailable():
             self._write(key, data, overwrite=True)
 
     def create(self, key: str, data: bytes) -> bool:
         """Write a file unless it exists. Of all who try at once, on any host, one gets True."""
+        self.check_mounted()
         # A request that was retried after its reply got lost finds its own file.
         return self._try_create(key, data) or self.get(key) == data
 
     def keys(self, prefix: str) -> dict[str, datetime]:
         """Every file under a folder, in order, with the time when it was written."""
-        return {file.key: file.written for file in sorted(self.walk(prefix))}
+        found = {file.key: file.written for file in sorted(self.walk(prefix))}
+        if not found or not self._has_seen_marker:
+            self.check_mounted()
+        return found
 
     def delete_folder(self, prefix: str) -> None:
         self.delete(*self.keys(prefix))
@@ -127,6 +144,16 @@ class Files(ABC):
 
     @abstractmethod
     def _write(self, key: str, data: bytes | Path, overwrite: bool) -> None: ...
+
+    def _has_marker(self) -> bool:
+        found = self.get(_MARKER) is not None
+        if found:
+            self._has_seen_marker = True
+        return found
+
+    def _has_records(self) -> bool:
+        files = chain(self.walk("datasets"), self.walk("models"))
+        return any(_RECORD.fullmatch(file.key) for file in files)
 
     def _try_create(self, key: str, data: bytes) -> bool:
         with _as_unavailable(), suppress(AlreadyExistsError, FileExistsError):
@@ -255,6 +282,7 @@ class LocalFiles(Files):
 
     @contextmanager
     def reserve_released(self) -> Iterator[None]:
+        self.check_mounted()
         with self._reserve_lock:
             self.delete(self._reserve.name)
             self._reserve_is_released = True
@@ -336,6 +364,10 @@ def _cause(error: Exception) -> str:
         message = re.search(r"<Message>(.*?)\.?</Message>", text)
         return f"{code[1]}: {message[1]}" if message else code[1]
     return text.partition("\n")[0].rpartition(" - ")[2].strip(": ")
+
+
+def vanished() -> Unavailable:
+    return Unavailable("the file store is empty all of a sudden; check that its volume is mounted")
 
 
 def _missing(key: str) -> Unreadable:

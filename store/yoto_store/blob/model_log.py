@@ -19,7 +19,7 @@ from yoto_spec.errors import NewerFormat, Unavailable, Unreadable, YotoError
 from yoto_spec.model.state import Change, ModelState
 from yoto_spec.names import check_name
 from yoto_spec.schema import Stored
-from yoto_store.blob.files import Files
+from yoto_store.blob.files import Files, vanished
 
 HEADS = "heads"
 LAST_CHANGE = "last-change"
@@ -74,7 +74,7 @@ class ModelLog:
             fresh = replace(fresh, state=cached.state)
         elif cached and fresh.state.history[: cached.state.sequence] != cached.state.history:
             if not self._files.is_initialised():
-                raise Unavailable("the file store is empty all of a sudden; check that its volume is mounted")
+                raise vanished()
             log.warning(
                 "the model's log was restored or repaired; following it",
                 model=name,

@@ -62,7 +62,10 @@ class ModelStore:
 
     def names(self) -> list[str]:
         """The names of the models, from one listing. Some may have been deleted, or have no version yet."""
-        return self._files.folders("models")
+        names = self._files.folders("models")
+        if not names:
+            self._files.check_mounted()
+        return names
 
     def list(self, cursor: str | None = None, limit: int = 100) -> Page[ModelSummary]:
         return page((name for name in self.names() if name > (cursor or "")), limit, self._summary)

@@ -30,6 +30,7 @@ class ParameterStore:
 
     def get(self, upload: str) -> Parameters:
         if not (PARAMETERS_ID.fullmatch(upload) and (record := self._read(upload))):
+            self._files.check_mounted()
             raise NotFound(f"no parameters have the id {quote(upload)}; upload the file, and give its id")
         return record
 

@@ -3,13 +3,18 @@
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from tests.support.records import bundle_of
+from yoto_spec.datasets import Profile
 from yoto_spec.errors import NewerFormat, NotFound, Unavailable, Unreadable
+from yoto_store.blob.checkpoints import Checkpoints
+from yoto_store.blob.datasets import DatasetStore
 from yoto_store.blob.files import LocalFiles
 from yoto_store.blob.models import ModelStore
+from yoto_store.blob.parameters import ParameterStore
 
 
 def publish(models, job):
@@ -106,6 +111,36 @@ def test_a_store_that_vanishes_is_an_outage(models, tmp_path):
     (tmp_path / "elsewhere").rename(tmp_path / "store")
     assert models.is_initialised()
     assert models.state("m") is before
+
+
+def test_nothing_is_written_to_a_bare_mount_point_or_listed_from_it(models, folder, tmp_path):
+    (file := tmp_path / "upload").write_bytes(b"rows")
+    profile, staged = Profile(rows=1, columns=[]), models.stage("new", bundle_of(b"d"), "d")
+    DatasetStore(folder).add("a", file, profile)
+    of_a_job = LocalFiles(tmp_path / "store")
+    DatasetStore(of_a_job).get("a")
+    (tmp_path / "store").rename(tmp_path / "elsewhere")
+    (tmp_path / "store").mkdir()
+    for files in (folder, of_a_job):
+        for call in (
+            partial(DatasetStore(files).add, "b", file, profile),
+            partial(ParameterStore(files).add, file, 1, 1),
+            partial(ModelStore(files).stage, "m", bundle_of(b"e"), "e"),
+            partial(ModelStore(files).publish, staged),
+            partial(ModelStore(files).repair, "m"),
+            partial(Checkpoints(files, "e", 1).save, 1, b"state"),
+            DatasetStore(files).list,
+            ParameterStore(files).list,
+            ModelStore(files).list,
+        ):
+            with pytest.raises(Unavailable, match="volume is mounted"):
+                call()
+    assert not list((tmp_path / "store").iterdir())
+
+
+def test_a_restored_backup_of_the_first_release_is_followed(models, folder):
+    folder.delete("yoto-store", "heads/m", entry(4))
+    assert (models.state("m").version(), publish(models, "d")) == (1, 4)
 
 
 def test_a_reader_creates_nothing(tmp_path):
