@@ -36,7 +36,11 @@ Expect = Annotated[
 def list_models(url: Url = None, home: Home = None, json: Json = False) -> None:
     """List models with their versions, aliases and presets."""
     with connect(url, home) as client:
-        show_records(list(client.models()), _summary, json, "models")
+        models = list(client.models())
+    show_records(models, _summary, json, "models")
+    for model in models:
+        if model.error:
+            remark(model.error, "yellow")
 
 
 app = group("List, inspect, promote and assess models.", list_models)
@@ -224,7 +228,7 @@ def _findings(findings: Findings) -> Iterator[str]:
 
 
 def _summary(model: ModelSummary) -> dict[str, object]:
-    newest = " ".join(map(str, model.versions[-8:]))
+    newest = "unreadable" if model.error else " ".join(map(str, model.versions[-8:]))
     return {
         "name": model.name,
         "versions": f"… {newest}" if len(model.versions) > 8 else newest,

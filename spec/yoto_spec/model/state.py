@@ -84,6 +84,8 @@ class ModelSummary(Record):
     aliases: dict[str, int]
     presets: list[str]
     updated_at: datetime
+    #: Why the model cannot be read, and what to do. Its versions, aliases and presets are then left empty.
+    error: str | None = None
 
 
 class ModelState(Record):

@@ -290,7 +290,13 @@ class ModelStore:
         return Manifest.load(data, what)
 
     def _summary(self, name: str) -> ModelSummary | None:
-        state = self._log.read(name)
+        try:
+            state = self._log.read(name)
+        except Unreadable as error:
+            written = max(self._files.keys(f"models/{name}").values(), default=datetime.now(UTC))
+            return ModelSummary(
+                name=name, versions=[], aliases={}, presets=[], updated_at=written, error=str(error)
+            )
         return state.summary() if state.versions else None
 
     def _existing(self, state: ModelState) -> ModelState:
@@ -300,7 +306,13 @@ class ModelStore:
             raise NotFound(
                 f"no model is called {quote(state.name)} any longer; its history says who deleted it"
             )
-        others = (name for name in self.names() if name != state.name and not self._is_known_deleted(name))
+        names = self.names()
+        if state.name in names and not state.history and self._complete_bundles(state.name):
+            raise NotFound(
+                f"model {state.name} has files but no log. Unless a job is about to publish it, restore the "
+                f"log from a backup, or go on without it with `yoto models repair {state.name}`"
+            )
+        others = (name for name in names if name != state.name and not self._is_known_deleted(name))
         raise NotFound(f"no model is called {quote(state.name)}; {suggest(state.name, others)}")
 
     def _is_known_deleted(self, name: str) -> bool:

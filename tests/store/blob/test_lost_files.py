@@ -55,6 +55,22 @@ def test_a_gap_is_found_in_a_log_of_the_first_release(models, folder):
         ModelStore(folder).state("m")
 
 
+def test_a_model_with_a_gap_is_listed_with_its_error(models, folder):
+    folder.delete(entry(2))
+    (listed,) = ModelStore(folder).list().items
+    assert (listed.name, listed.versions) == ("m", [])
+    assert "yoto models repair m" in listed.error
+    models.repair("m")
+    assert models.list().items[0].error is None
+
+
+def test_files_without_a_log_or_a_head_point_to_repair(models, folder):
+    folder.delete("heads/m", *folder.keys("models/m/log"))
+    with pytest.raises(NotFound, match="yoto models repair m"):
+        models.state("m")
+    assert [version.job for version in models.repair("m").versions.values()] == ["a", "b", "c"]
+
+
 def test_a_repair_keeps_every_version_and_uses_no_number_twice(models, folder):
     folder.delete(entry(2))
     state = models.repair("m", by="ops")

@@ -192,7 +192,7 @@ def test_a_newer_format_asks_for_an_upgrade(models, files):
 
 def test_a_damaged_log_hides_no_other_model(models, files):
     files.put("models/broken/log/00000001.json", b"{")
-    assert [model.name for model in models.list().items] == ["m"]
+    assert [model.name for model in models.list().items if not model.error] == ["m"]
     with pytest.raises(Unreadable, match=r"entry 1 of 1 .* is damaged"):
         models.state("broken")
     with pytest.raises(NotFound, match="choose from broken, m"):
