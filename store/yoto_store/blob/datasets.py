@@ -93,16 +93,16 @@ class DatasetStore:
         if len(_folder(name)) > _LONGEST_FOLDER:
             raise InvalidInput(f"name is {quote(name)}; choose a shorter one")
         record = _describe(name, parquet, profile, options or ReadOptions())
-        earlier = self._readings(name)
-        if earlier and content_of(earlier[-1].id) == content_of(record.id) and _has_own_id(earlier[-1]):
-            reading = earlier[-1]
-        else:
-            number = earlier[-1].upload.number + 1 if earlier else 1
-            new_id = _own_id(record.id, name, number, 0)
-            reading = _Reading(_Upload(name, number, new_id), 0, new_id)
         if source is not None:
             kept = {"has_file": True, "filename": source.filename, "file_checksum": checksum_of(source.path)}
             record = record.model_copy(update=kept)
+        earlier = self._readings(name)
+        if earlier and _is_repeat(record, earlier[-1]):
+            reading = earlier[-1]
+        else:
+            number = earlier[-1].upload.number + 1 if earlier else 1
+            new_id = _own_id(record, number, 0)
+            reading = _Reading(_Upload(name, number, new_id), 0, new_id)
         return self._write(reading, record, parquet, source)
 
     def add_reading(self, dataset: Dataset, parquet: Path, profile: Profile, options: ReadOptions) -> Dataset:
@@ -114,7 +114,7 @@ class DatasetStore:
         record = record.model_copy(update=self._require(current).model_dump(include=kept))
         if content_of(record.id) != content_of(current.id):
             number = current.number + 1
-            current = _Reading(upload, number, _own_id(record.id, upload.name, upload.number, number))
+            current = _Reading(upload, number, _own_id(record, upload.number, number))
         return self._write(current, record, parquet, None)
 
     def get(self, name_or_id: str) -> Dataset:
@@ -131,7 +131,7 @@ class DatasetStore:
         return page((key for key in sorted(current) if key > (cursor or "")), limit, load)
 
     def delete(self, name_or_id: str, check: Callable[[str], None] | None = None) -> None:
-        """Delete all uploads of a name, the upload that an id is listed for, or one earlier reading.
+        """Delete all uploads of a name, or the upload that an id is listed for, with all its readings.
 
         Before anything goes, `check` is called with each id that would be lost, and may refuse by raising.
         """
@@ -140,8 +140,14 @@ class DatasetStore:
             raise Conflict(f"{name_or_id} is the id of the datasets {', '.join(names)}; delete one by name")
         everything = self._readings()
         current = {reading.upload: reading for reading in everything}
-        uploads = {reading.upload for reading in named if current.get(reading.upload) == reading}
-        doomed = [reading for reading in everything if reading.upload in uploads or reading in named]
+        for reading in named:
+            if (newest := current.get(reading.upload, reading)) not in named:
+                raise Conflict(
+                    f"{name_or_id} is an earlier reading of dataset {reading.upload.name}; "
+                    f"to delete that upload with all its readings, delete {newest.id}"
+                )
+        uploads = {reading.upload for reading in named}
+        doomed = [reading for reading in everything if reading.upload in uploads]
         remaining = {reading.id for reading in set(everything) - set(doomed)}
         if check is not None:
             for lost in sorted({reading.id for reading in doomed} - remaining):
@@ -270,13 +276,13 @@ def _describe(name: str, parquet: Path, profile: Profile, options: ReadOptions) 
     )
 
 
-def _own_id(content_id: str, name: str, upload: int, reading: int) -> str:
-    return content_of(content_id) + _hash(f"{name}/{upload}/{reading}")[:8]
+def _own_id(record: _Record, upload: int, reading: int) -> str:
+    return content_of(record.id) + _hash(f"{record.name}/{upload}/{reading}/{record.file_checksum}")[:8]
 
 
-def _has_own_id(reading: _Reading) -> bool:
-    """False for an upload in format 1."""
-    return reading.id == _own_id(reading.id, reading.upload.name, reading.upload.number, reading.number)
+def _is_repeat(record: _Record, reading: _Reading) -> bool:
+    """Whether a reading has the same table and the same kept file. Never so for one in format 1."""
+    return reading.id == _own_id(record, reading.upload.number, reading.number)
 
 
 def _hash(text: str) -> str:

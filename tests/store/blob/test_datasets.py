@@ -104,11 +104,26 @@ def test_a_new_reading_takes_the_place_of_the_earlier_one(datasets, files, tmp_p
     assert datasets.add_reading(first, table, profile, ReadOptions(decimal=",")) == second
     assert datasets.list().items == [second] == [datasets.get("a")]
     assert (content(datasets, first.id), content(datasets, "a")) == (b"one", b"two")
-    datasets.delete(first.id)
+    with pytest.raises(Conflict, match=f"delete {second.id}"):
+        datasets.delete(first.id)
     with datasets.fetch_source(second) as source:
         assert (source.path.read_bytes(), source.filename) == (b"x,y", "a.csv")
     datasets.delete(second.id)
     assert files.keys("datasets") == {}
+
+
+def test_different_files_with_equal_tables_are_different_uploads(datasets, tmp_path):
+    (table := tmp_path / "table").write_bytes(b"one")
+
+    def upload(text):
+        (file := tmp_path / "file").write_text(text)
+        return datasets.add("a", table, Profile(rows=1, columns=[]), source=SourceFile(file, "a.csv"))
+
+    first, second = upload("100.10"), upload("100.1")
+    assert first.id != second.id == upload("100.1").id
+    assert content_of(first.id) == content_of(second.id)
+    with datasets.fetch_source(first) as source:
+        assert source.path.read_text() == "100.10"
 
 
 def test_only_the_files_of_a_writer_that_died_are_swept(datasets, files):
