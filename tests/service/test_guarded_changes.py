@@ -4,6 +4,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import httpx
 import pytest
 
 from tests.support.bundles import SHOP_INPUTS, demand_bundle, shop_columns, write_csv
@@ -68,6 +69,16 @@ def test_the_client_states_what_it_expects_to_replace(clients, tmp_path, monkeyp
     second.set_preset("m", "p", weights={"under": 2}, expect=seen.revision)
     with pytest.raises(Conflict, match=f"you expected revision {seen.revision}"):
         first.set_preset("m", "p", weights={"under": 3}, expect=seen.revision)
+
+
+def test_a_deletion_that_cannot_check_expect_refuses_it(tmp_path):
+    publish(tmp_path, "m", *[demand_bundle()] * 2)
+    with httpx.Client(base_url="http://localhost", transport=InProcess(tmp_path)) as http:
+        for path in ("m@2", "m/versions/2", "m"):
+            reply = http.delete(f"/v1/models/{path}", params={"expect": 99, "force": True})
+            assert reply.is_client_error
+            assert "expect is only for" in reply.text
+    assert list(models_at(tmp_path).state("m").versions) == [1, 2]
 
 
 def test_a_model_with_a_gap_can_be_repaired_or_deleted(clients, tmp_path):

@@ -9,6 +9,7 @@ from yoto_service.http.context import Api, Caller, Paging
 from yoto_service.http.uploads import described, file_in, on_disk
 from yoto_service.management.models import ModelEditor
 from yoto_spec.api.management import AliasRequest, PresetRequest, Promotion
+from yoto_spec.errors import InvalidInput
 from yoto_spec.model.state import Alias, Change, ModelSummary, Preset, Version
 from yoto_spec.schema import Page
 
@@ -21,6 +22,13 @@ async def _editor(api: Api, name: str, caller: Caller) -> ModelEditor:
     return ModelEditor(api, name, caller)
 
 
+async def _refuse_expect(request: Request) -> None:
+    """A caller who gives `expect` counts on a check, so a route that makes none must not go ahead."""
+    if "expect" in request.query_params:
+        raise InvalidInput("expect is only for a change to an alias or a preset; leave it out")
+
+
+NO_EXPECT = [Depends(_refuse_expect)]
 Editor = Annotated[ModelEditor, Depends(_editor)]
 ExpectedVersion = Annotated[
     int | None, Query(ge=0, description="Refuse unless the alias names this version now; 0 for a new alias.")
@@ -35,7 +43,7 @@ def list_models(api: Api, window: Paging) -> Page[ModelSummary]:
     return api.models.list(*window)
 
 
-@router.delete("/{ref}", status_code=204)
+@router.delete("/{ref}", status_code=204, dependencies=NO_EXPECT)
 async def delete_model(api: Api, caller: Caller, ref: str, force: bool = False) -> None:
     """`name@3` deletes one version. `name` deletes all but the history, and needs `force` if it is live."""
     if "@" in ref:
@@ -45,7 +53,7 @@ async def delete_model(api: Api, caller: Caller, ref: str, force: bool = False) 
         await ModelEditor(api, ref, caller).delete(force)
 
 
-@router.post("/{name}/repair")
+@router.post("/{name}/repair", dependencies=NO_EXPECT)
 async def repair(editor: Editor) -> ModelSummary:
     """Go on without the lost entries of the model's log. Check its aliases and presets afterwards."""
     return (await editor.repair()).summary()
@@ -56,7 +64,7 @@ def list_versions(api: Api, name: str, window: Paging) -> Page[Version]:
     return window.of_numbered(api.models.state(name).versions)
 
 
-@uploads.post("/{name}/versions", status_code=201, openapi_extra=described({}))
+@uploads.post("/{name}/versions", status_code=201, dependencies=NO_EXPECT, openapi_extra=described({}))
 async def push_version(editor: Editor, request: Request, response: Response) -> Version:
     """Add a version from the file that `model.save` wrote. Only a model's first version goes live at once."""
     async with request.form(max_files=1, max_fields=1) as form:
@@ -66,7 +74,7 @@ async def push_version(editor: Editor, request: Request, response: Response) -> 
     return version
 
 
-@router.delete("/{name}/versions/{version}", status_code=204)
+@router.delete("/{name}/versions/{version}", status_code=204, dependencies=NO_EXPECT)
 async def delete_version(editor: Editor, version: int, force: bool = False) -> None:
     """Refused while an alias names the version. A codec, or a version that is needed, takes `force`."""
     await editor.delete_version(version, force)

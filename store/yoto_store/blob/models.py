@@ -37,6 +37,10 @@ class Guard:
     #: Raises to refuse the change. It is called again if another writer comes first.
     check: Callable[[ModelState, Change], None] | None = None
 
+    def check_expected(self, state: ModelState, change: Change) -> None:
+        if self.expect is not None:
+            state.check_expected(change, self.expect)
+
 
 UNGUARDED = Guard()
 
@@ -135,6 +139,7 @@ class ModelStore:
     def set_alias(self, name: str, alias: str, version: int, guard: Guard = UNGUARDED) -> Alias:
         def decide(state: ModelState) -> Change | None:
             if alias in state.aliases and state.aliases[alias].version == version:
+                guard.check_expected(state, Change(subject="alias", name=alias))
                 return None
             return Change(subject="alias", name=check_alias(alias), version=state.version(version))
 
@@ -163,6 +168,7 @@ class ModelStore:
         def decide(state: ModelState) -> Change | None:
             current = state.presets.get(preset)
             if current and (current.weights, current.goal, current.follow) == (weights, goal, follow):
+                guard.check_expected(state, Change(subject="preset", name=preset))
                 return None
             return Change(
                 subject="preset", name=check_name(preset, "preset"), weights=weights, goal=goal, follow=follow
@@ -232,11 +238,15 @@ class ModelStore:
     def repair(self, name: str, by: str = "") -> ModelState:
         """Go on without a log's lost entries, and publish again the complete bundles that it does not name.
 
-        Those get new numbers and no alias, because nothing says which they had.
+        Those get new numbers and no alias, because nothing says which they had. A version without any
+        files is dropped if a lost entry may have deleted it.
         """
         with self._files.reserve_released():
             self._log.repair(name, by)
             state = self._log.verify(name)
+            for version in _published_before_a_gap(state):
+                if not self._files.keys(version.files.prefix):
+                    state = self._log.append(name, partial(_removal, version=version.version, by=by))
             for staged in self._complete_bundles(name):
                 if staged.job not in state.published:
                     state = self._log.append(name, partial(_new_version, staged=staged, alias="", by=by))
@@ -248,8 +258,7 @@ class ModelStore:
         def guarded(state: ModelState) -> Change | None:
             if (change := decide(self._existing(state))) is None:
                 return None
-            if guard.expect is not None:
-                state.check_expected(change, guard.expect)
+            guard.check_expected(state, change)
             if guard.check:
                 guard.check(state, change)
             return change.model_copy(update={"by": guard.by, "at": datetime.now(UTC)})
@@ -319,6 +328,18 @@ class ModelStore:
         """Asks only the cache, so that a hint costs no request for each model."""
         state = self._log.cached(name)
         return state is not None and not state.versions
+
+
+def _published_before_a_gap(state: ModelState) -> list[Version]:
+    gaps = [index for index, change in enumerate(state.history) if change.action == "lost"]
+    numbers = {change.version for change in state.history[: max(gaps, default=0)] if change.files}
+    return [version for number, version in state.versions.items() if number in numbers]
+
+
+def _removal(state: ModelState, version: int, by: str) -> Change | None:
+    if version not in state.versions:
+        return None
+    return Change(subject="version", action="remove", version=version, by=by)
 
 
 def _new_version(state: ModelState, staged: Staged, alias: str, by: str) -> Change | None:

@@ -80,6 +80,12 @@ def test_a_repair_keeps_every_version_and_uses_no_number_twice(models, folder):
     assert models.repair("m") == ModelStore(folder).state("m") == state
 
 
+def test_a_repair_does_not_bring_back_a_deleted_version(models, folder):
+    models.delete_version("m", 2)
+    folder.delete(entry(5))
+    assert list(models.repair("m").versions) == [1, 3]
+
+
 def test_after_a_repair_no_alias_names_a_guess(models, folder):
     folder.put(entry(3), b"\0\0")
     state = models.repair("m")

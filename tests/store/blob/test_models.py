@@ -229,6 +229,10 @@ def test_a_change_replaces_only_what_it_expects(models):
     first = models.set_preset("m", "p", Guard(expect=0), weights={"kl": 1.0})
     with pytest.raises(Conflict, match=f"is at revision {first.revision}, but you expected none"):
         models.set_preset("m", "p", Guard(expect=0), weights={"kl": 2.0})
+    with pytest.raises(Conflict):  # even if it would change nothing
+        models.set_preset("m", "p", Guard(expect=0), weights={"kl": 1.0})
+    with pytest.raises(Conflict):
+        models.set_alias("m", "live", 2, Guard(expect=3))
     models.delete_preset("m", "p", Guard(expect=first.revision))
 
 
