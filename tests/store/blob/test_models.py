@@ -43,7 +43,7 @@ def test_staged_files_are_not_a_model(files):
     models = ModelStore(files)
     models.stage("m", bundle_of(), "a")
     assert models.list().items == []
-    with pytest.raises(NotFound, match="there are none yet"):
+    with pytest.raises(NotFound, match="has files but no log"):
         models.state("m")
 
 
