@@ -37,10 +37,6 @@ class Guard:
     #: Raises to refuse the change. It is called again if another writer comes first.
     check: Callable[[ModelState, Change], None] | None = None
 
-    def check_expected(self, state: ModelState, change: Change) -> None:
-        if self.expect is not None:
-            state.check_expected(change, self.expect)
-
 
 UNGUARDED = Guard()
 
@@ -139,7 +135,6 @@ class ModelStore:
     def set_alias(self, name: str, alias: str, version: int, guard: Guard = UNGUARDED) -> Alias:
         def decide(state: ModelState) -> Change | None:
             if alias in state.aliases and state.aliases[alias].version == version:
-                guard.check_expected(state, Change(subject="alias", name=alias))
                 return None
             return Change(subject="alias", name=check_alias(alias), version=state.version(version))
 
@@ -168,7 +163,6 @@ class ModelStore:
         def decide(state: ModelState) -> Change | None:
             current = state.presets.get(preset)
             if current and (current.weights, current.goal, current.follow) == (weights, goal, follow):
-                guard.check_expected(state, Change(subject="preset", name=preset))
                 return None
             return Change(
                 subject="preset", name=check_name(preset, "preset"), weights=weights, goal=goal, follow=follow
@@ -258,7 +252,8 @@ class ModelStore:
         def guarded(state: ModelState) -> Change | None:
             if (change := decide(self._existing(state))) is None:
                 return None
-            guard.check_expected(state, change)
+            if guard.expect is not None:
+                state.check_expected(change, guard.expect)
             if guard.check:
                 guard.check(state, change)
             return change.model_copy(update={"by": guard.by, "at": datetime.now(UTC)})

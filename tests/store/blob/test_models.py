@@ -229,10 +229,11 @@ def test_a_change_replaces_only_what_it_expects(models):
     first = models.set_preset("m", "p", Guard(expect=0), weights={"kl": 1.0})
     with pytest.raises(Conflict, match=f"is at revision {first.revision}, but you expected none"):
         models.set_preset("m", "p", Guard(expect=0), weights={"kl": 2.0})
-    with pytest.raises(Conflict):  # even if it would change nothing
-        models.set_preset("m", "p", Guard(expect=0), weights={"kl": 1.0})
-    with pytest.raises(Conflict):
-        models.set_alias("m", "live", 2, Guard(expect=3))
+    # A request that is repeated finds its value in place, and changes nothing.
+    before = models.state("m")
+    assert models.set_preset("m", "p", Guard(expect=0), weights={"kl": 1.0}) == first
+    assert models.set_alias("m", "live", 2, Guard(expect=3)).version == 2
+    assert models.state("m") == before
     models.delete_preset("m", "p", Guard(expect=first.revision))
 
 
