@@ -51,7 +51,7 @@ def test_the_api_does_not_start_on_such_a_store(bucket, careless, tmp_path):
 def test_a_large_upload_may_take_longer_than_a_reply_may(bucket, proxy, monkeypatch):
     monkeypatch.setattr(files_module, "REPLY_TIMEOUT", timedelta(seconds=0.2))
     impatient = S3Files(bucket)
-    proxy.intercept = lambda _: time.sleep(0.4)
+    proxy.intercept = lambda request: None if request.path.endswith("/yoto-store") else time.sleep(0.4)
     impatient.put("large", content := os.urandom(6 * 2**20))
     with pytest.raises(Unavailable):
         impatient.create("small", b"x")
