@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import structlog
 from hypothesis import settings
 
 # The networks here are tiny, and idle OpenMP threads would spin on the cores that the servers need.
@@ -19,6 +20,12 @@ def shared_data():
     if not (folder := os.environ.get("YOTO_TEST_DATA")):
         pytest.skip("set YOTO_TEST_DATA to the folder of public data sets")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def default_logging():
+    """A command that runs in this process silences the logs, which a later test may want to read."""
+    structlog.reset_defaults()
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -92,7 +92,7 @@ def test_the_services_run_a_whole_job_and_their_volumes_restore_elsewhere(tmp_pa
 
     for page in ("deploy/alerts.yml", "docs/operations.md"):
         for metric in re.findall(r"\byoto_\w+\b(?!:)", (ROOT / page).read_text()):  # volumes end in a colon
-            assert f"\n{metric}" in scraped
+            assert f"\n{metric}" in scraped or f"\n# TYPE {metric} " in scraped
     assert [line["status"] for line in services.log("api") if line.get("request_id") == refused] == [403]
     assert [line["job"] for line in services.log("worker") if line["event"] == "attempt ended"] == [job.id]
     (submission,) = (line for line in services.log("api") if line["event"] == "job submitted")

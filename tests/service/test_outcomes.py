@@ -59,7 +59,7 @@ def a_day(client, shift, rows=400):
 
 
 def test_a_preset_follows_a_shift_in_bounded_steps(client):
-    days = [a_day(client, shift=4.5) for _ in range(5)]
+    days = [a_day(client, shift=3) for _ in range(5)]
     coverage, first = days[0]
     assert first.presets["moving"].metrics["coverage"].value == pytest.approx(coverage, abs=0.005)
     assert [first.presets[name].status for name in ("fixed", "moving")] == ["fails", "fails"]

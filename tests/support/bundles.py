@@ -122,7 +122,7 @@ def demand_bundle(seed=0):
 @cache
 def churn_bundle():
     """`churn` and `churn_probability` from SHOP_INPUTS, with `error` at 1 and `parity` from 0.01 to 1."""
-    return train(shop(), CHURN, steps=200)
+    return train(shop(), CHURN)
 
 
 @cache

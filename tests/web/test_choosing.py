@@ -130,7 +130,12 @@ def test_with_three_weights_the_figures_are_those_of_the_chosen_point(tab, up, m
 def test_dominated_points_and_a_front_of_one_point_are_called_that(tab, up, trained):
     bundle = trained("errors")
     front = bundle.manifest.front
-    points = [point.model_copy(update={"dominated": index < 3}) for index, point in enumerate(front.points)]
+    # Points at the ends may have no precision, and are then not drawn.
+    middle = len(front.points) // 2
+    points = [
+        point.model_copy(update={"dominated": abs(index - middle) <= 1})
+        for index, point in enumerate(front.points)
+    ]
     front = front.model_copy(update={"points": points, "single_point": True})
     publish(up.home, "flat", replace(bundle, manifest=bundle.manifest.model_copy(update={"front": front})))
     tab.open("#/models/flat")

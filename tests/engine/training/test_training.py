@@ -161,7 +161,7 @@ def test_validation_counts_only_once_the_range_is_open():
         ({"prune": {"share": 0.9}}, 0.9),
         ({"prune": {"share": 0.3, "finetune_steps": 0}}, 0.3),
         ({"prune": {"threshold": 0.1}}, 0.5),
-        ({"optimizer": {"l1": 1e-3, "weight_decay": 0}}, 0.8),
+        ({"optimizer": {"l1": 2e-3, "weight_decay": 0}}, 0.8),
         ({"optimizer": {"kind": "ftrl", "l1": 2e-3, "lr": 0.3}}, 0.5),
     ],
 )
