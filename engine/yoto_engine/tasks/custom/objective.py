@@ -1,12 +1,12 @@
 """A user's losses and metrics, as named functions of a module's output and the target."""
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from yoto_engine.nn.copying import copy_module
 from yoto_engine.nn.nests import tensors_in
 from yoto_engine.task.metrics import Statistic, mean, share
 from yoto_spec.errors import InvalidInput
@@ -92,7 +92,7 @@ def _trains(measure: Measure) -> bool:
 
 
 def _frozen(measure: Measure) -> Measure:
-    return deepcopy(measure).eval().requires_grad_(False) if isinstance(measure, nn.Module) else measure
+    return copy_module(measure).eval().requires_grad_(False) if isinstance(measure, nn.Module) else measure
 
 
 def _measure(measures: Mapping[str, Measure], output: Any, target: Any) -> dict[str, Tensor]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -17,6 +16,7 @@ from yoto_engine.dataset.rows import Rows
 from yoto_engine.export.text import Text
 from yoto_engine.formats.ports import Array
 from yoto_engine.nn.conditioning import Conditioned
+from yoto_engine.nn.copying import copy_module
 from yoto_engine.nn.nests import tensors_in
 from yoto_engine.nn.placement import Patterns
 from yoto_engine.nn.weights import Weights
@@ -116,7 +116,7 @@ class ModuleTask(Task[ModuleConfig, ModuleBlueprint]):
         losses = dict(self.declared.losses)
         for name, loss in losses.items():
             if isinstance(loss, nn.Module):
-                losses[name] = deepcopy(loss) if self.blueprint.edition > 1 else deepcopy(loss).eval()
+                losses[name] = copy_module(loss) if self.blueprint.edition > 1 else copy_module(loss).eval()
         return losses
 
     # Ports

@@ -9,11 +9,7 @@ import { badge, card, empty, heading, hint, link, listing } from "../lib/widgets
 
 const COLUMNS = [
   { title: "Name", cell: (model) => link(href("models", model.name), model.name) },
-  {
-    title: "Live",
-    class: "brief",
-    cell: ({ aliases: { live } }) => (live ? badge(`version ${live}`, "good") : badge("none", "warn")),
-  },
+  { title: "Live", class: "brief", cell: liveBadge },
   { title: "Versions", class: "number", cell: (model) => count(model.versions.length) },
   { title: "Presets", class: "wide", cell: (model) => model.presets.map((name) => badge(name)) },
   { title: "Changed", class: "brief", cell: (model) => moment(model.updated_at) },
@@ -53,6 +49,11 @@ export async function modelsScreen({ query }) {
   }
 
   return { title: "Models", view, query: () => ({ search: search || null }) };
+}
+
+function liveBadge({ aliases: { live }, error }) {
+  if (error) return badge("unreadable", "warn");
+  return live ? badge(`version ${live}`, "good") : badge("none", "warn");
 }
 
 function welcome() {
