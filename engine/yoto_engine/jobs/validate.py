@@ -165,7 +165,8 @@ def check_job(spec: JobSpec, data: Profile, held_out: Mapping[str, Profile], lim
     check_split(spec.split, data)
     if (spec.split.folds or 1) > 1 and not config.can_have_members(data):
         raise InvalidInput(
-            "split.folds: only a supervised job without pictures or a size objective has folds; leave it out"
+            "split.folds: only a supervised job without pictures, a gap or a size objective has folds; "
+            "leave it out"
         )
     limits.check("max_parameters", config.fewest_parameters(data), "task: the network's number of parameters")
     for part in spec.split.datasets:

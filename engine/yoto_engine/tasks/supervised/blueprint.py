@@ -25,7 +25,7 @@ from yoto_spec.job.tasks.supervised import SupervisedConfig, usable
 from yoto_spec.model.manifest import Port
 from yoto_spec.schema import Record
 
-_MEMBER_WIDTHS = (96, 96, 96)
+_NARROW_WIDTHS = (96, 96, 96)
 _FEWEST_ROWS_PER_LABEL = 5
 # By edition.
 _FEWEST_QUANTILES = {1: 6, 2: 24}
@@ -97,6 +97,7 @@ class Blueprint(Record):
         enough = min(map(_enough_rows, targets.values()))
         ports = [_port(column, config, training, list(counted.get(column.name, ()))) for column in columns]
         sample = slice(None, None, len(training) // _MOST_SAMPLED + 1)
+        is_narrow = edition > 1 and (training.members > 1 or config.has_gap)
         return cls(
             config=config,
             inputs=ports,
@@ -108,7 +109,7 @@ class Blueprint(Record):
             left_out=left_out,
             edition=edition,
             members=training.members,
-            hidden=list(_MEMBER_WIDTHS) if training.members > 1 else None,
+            hidden=list(_NARROW_WIDTHS) if is_narrow else None,
             scales=[robust_scale(values[sample]) for values in numbers] if edition > 1 else [],
             words={
                 port.name: _common_words(training[sample].read(port)) for port in ports if port.type == "text"

@@ -10,7 +10,7 @@ from dataclasses import replace
 from yoto_engine.task.trainable import Defaults
 from yoto_engine.tasks.supervised.blueprint import Blueprint
 from yoto_engine.tasks.supervised.targets import ClassTarget
-from yoto_spec.job.objectives import L2, FairnessGap
+from yoto_spec.job.objectives import L2
 from yoto_spec.job.weights import WeightSpace
 
 _NUMBERS = "features.numbers"
@@ -20,8 +20,8 @@ def training_defaults(blueprint: Blueprint, space: WeightSpace, rows: int, rows_
     if any(port.type == "image" for port in blueprint.inputs):
         return Defaults(steps=min(max(rows // 8, 300), 4000), batch_size=max(64, rows_per_draw), patience=5)
     defaults = _for_one_network(rows, rows_per_draw)
-    if blueprint.members > 1 and blueprint.edition > 1:
-        defaults = _for_members(defaults, blueprint, rows)
+    if blueprint.edition > 1 and (blueprint.members > 1 or blueprint.config.has_gap):
+        defaults = _for_narrow_networks(defaults, blueprint, rows)
     if blueprint.words:
         defaults = replace(defaults, chunk=2048)
     l2 = [term for term, each in blueprint.config.objectives.items() if isinstance(each, L2)]
@@ -60,7 +60,7 @@ def _for_one_network(rows: int, rows_per_draw: int) -> Defaults:
     )
 
 
-def _for_members(single: Defaults, blueprint: Blueprint, rows: int) -> Defaults:
+def _for_narrow_networks(single: Defaults, blueprint: Blueprint, rows: int) -> Defaults:
     # The more rows there are, the faster a single knot may move.
     detail = min(max(rows / 400, 1), 20)
     if all(head.width == 1 for head in blueprint.heads()) and blueprint.is_cross_fitted:
@@ -79,7 +79,7 @@ def _for_members(single: Defaults, blueprint: Blueprint, rows: int) -> Defaults:
             },
         )
     # With a gap a step sees a single λ, which makes both the steps and the validation loss noisy.
-    has_gap = any(isinstance(each, FairnessGap) for each in blueprint.config.objectives.values())
+    has_gap = blueprint.config.has_gap
     return replace(
         single,
         steps=max(single.steps // 2, 400) if rows > 1000 else 300,

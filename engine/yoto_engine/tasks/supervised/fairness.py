@@ -74,8 +74,8 @@ class Fairness(nn.Module):
     ) -> dict[str, Tensor]:
         """Each row's loss is the gap in the soft decisions of the rows that share its λ.
 
-        Any gap can be closed by giving everyone the same decision. To remove that way out, a gap is scaled up
-        when the decisions vary less than the `unshifted` ones.
+        Any gap can be closed by giving everyone the same decision. To make that way out costly, a gap is scaled
+        up when the decisions vary less than the `unshifted` ones.
         """
         counts = _in_sets(count)
         rate, plain_rate = (
@@ -158,8 +158,8 @@ class Fairness(nn.Module):
 
 
 def _sameness(rate: Tensor, plain_rate: Tensor) -> Tensor:
-    """How many times less the decisions vary at a positive `rate` than at the plain one."""
-    return ((plain_rate * (1 - plain_rate) + 0.001) / (rate * (1 - rate) + 0.001)).clamp(1, 10)
+    """How many times smaller the decisions' standard deviation is at a `rate` than at the plain one."""
+    return ((plain_rate * (1 - plain_rate) + 0.001) / (rate * (1 - rate) + 0.001)).clamp(1, 10).sqrt()
 
 
 def _hardened(soft: Tensor) -> Tensor:

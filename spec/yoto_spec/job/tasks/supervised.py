@@ -82,7 +82,11 @@ class SupervisedConfig(TaskConfig):
         return {name: _FIRST_RANGES[kind] for name, kind in kinds.items() if kind in _FIRST_RANGES}
 
     def can_have_members(self, data: Profile) -> bool:
-        return not self._has_size and all(column.type != "image" for column in self.input_columns(data))
+        # The mean of several networks closes a gap at other weights than each of them does, so their
+        # folds would not measure the model that is served.
+        if self._has_size or self.has_gap:
+            return False
+        return all(column.type != "image" for column in self.input_columns(data))
 
     def predicted(self) -> list[str]:
         return list(self.targets)
@@ -123,6 +127,10 @@ class SupervisedConfig(TaskConfig):
     def _groups(self) -> list[str]:
         gaps = [each for each in self.objectives.values() if isinstance(each, FairnessGap)]
         return [name for gap in gaps for name in gap.group_columns]
+
+    @property
+    def has_gap(self) -> bool:
+        return any(isinstance(each, FairnessGap) for each in self.objectives.values())
 
     @property
     def _has_size(self) -> bool:
