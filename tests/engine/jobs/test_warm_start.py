@@ -84,7 +84,8 @@ def ordinary():
     return train(job(ERROR, steps=60), shop(), {}, NullCallbacks(), Limits())
 
 
-def test_an_ordinary_model_becomes_a_conditioned_one_with_the_same_outputs(ordinary):
+def test_an_ordinary_model_becomes_a_conditioned_one_with_the_same_outputs():
+    ordinary = train(job(ERROR, steps=60, split=PLAIN), shop(), {}, NullCallbacks(), Limits())
     later = table_of(shop_columns(700, seed=5))
     task, _, start = started(CHURN, later, origin_of(ordinary))
     for parity in (0.01, 1):

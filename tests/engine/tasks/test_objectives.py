@@ -106,16 +106,17 @@ def test_a_cost_column_among_the_inputs_gives_each_row_its_own_threshold():
 @pytest.fixture(scope="module")
 def applicants():
     """Two columns of groups, both of which the inputs hint at, and one group of five people."""
+    rows = 30_000  # a gap in recall needs some hundreds of positive test rows in each group
     random = np.random.default_rng(0)
-    sex, area, skill = random.integers(2, size=6000), random.integers(2, size=6000), random.normal(size=6000)
+    sex, area, skill = random.integers(2, size=rows), random.integers(2, size=rows), random.normal(size=rows)
     return table_of(
         {
             "sex": np.array(["f", "m"])[sex],
-            "area": np.where(np.arange(6000) < 5, "isle", np.array(["north", "south"])[area]),
+            "area": np.where(np.arange(rows) < 5, "isle", np.array(["north", "south"])[area]),
             "skill": skill,
-            "hobby": sex + random.normal(0, 0.3, 6000),
-            "postcode": area + random.normal(0, 0.3, 6000),
-            "hired": skill + sex + area / 2 + random.logistic(size=6000) / 2 > 1.25,
+            "hobby": sex + random.normal(0, 0.3, rows),
+            "postcode": area + random.normal(0, 0.3, rows),
+            "hired": skill + sex + area / 2 + random.logistic(size=rows) / 2 > 1.25,
         }
     )
 

@@ -74,8 +74,8 @@ class Fairness(nn.Module):
     ) -> dict[str, Tensor]:
         """Each row's loss is the gap in the soft decisions of the rows that share its λ.
 
-        Any gap can be closed by giving everyone the same decision. To make that way out costly, a gap is scaled
-        up when the decisions vary less than the `unshifted` ones.
+        Any gap can be closed by giving everyone the same decision. To make that costly, a gap is scaled up
+        when the decisions vary less than the `unshifted` ones.
         """
         counts = _in_sets(count)
         rate, plain_rate = (
