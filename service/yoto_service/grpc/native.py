@@ -22,6 +22,8 @@ from yoto_spec.errors import Unavailable
 
 _PREDICT = "/yoto.v1.Inference/Predict"
 _MOST_AT_ONCE = 256
+# Closing resets connections at once, and nothing says when the replies that were handed over have been sent.
+_SENDING_SECONDS = 0.5
 
 
 @contextlib.asynccontextmanager
@@ -81,6 +83,7 @@ class Front:
         self._is_draining = True
         if self._in_progress:
             await asyncio.wait(self._in_progress.values(), timeout=self._settings.drain_seconds)
+        await asyncio.sleep(_SENDING_SECONDS)
 
     def _start(self, call: int, data: bytes, request_id: object) -> None:
         try:
