@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.environments import ROOT, python_of
-from benchmarks.reporting import arguments, print_table, verdict
+from benchmarks.reporting import arguments, print_table
 from tests.support.bundles import read, train
 from yoto_engine.dataset.table import Table
 from yoto_engine.formats.images import Pixels, decode, encode_png
@@ -26,7 +26,6 @@ from yoto_engine.tasks.codec.targets import psnr
 from yoto_spec.compressed import TOP_LEVEL, Compressed
 from yoto_spec.config.limits import Limits
 
-TARGET = 2
 #: For each of CompressAI's two widths: its latent channels, and our depth and latent channels.
 WIDTHS = {128: (192, 4, 320), 192: (320, 4, 448)}
 _LEAST_PSNR = 25
@@ -88,14 +87,14 @@ def compare(photos: Table, paths: list[Path], width: int, threads: int) -> Itera
     *mine, png = np.median(own, axis=0).tolist()
     other = np.median(theirs, axis=0).tolist()
     ratio, with_png = (sum(other[:2]) / (sum(mine[:2]) + extra) for extra in (0, png))
-    yield [width, "mbt2018-mean", *other, "", "", ""]
-    yield [width, "yoto", *mine, f"{ratio:.1f}×", f"{TARGET}×: {verdict(ratio, TARGET)}", f"{with_png:.1f}×"]
+    yield [width, "mbt2018-mean", *other, "", ""]
+    yield [width, "yoto", *mine, f"{ratio:.1f}×", f"{with_png:.1f}×"]
 
 
 def main(data: Path, pictures: int, threads: int) -> None:
     photos = corners(data)
     paths = sorted(data.resolve().glob("images/kodak/*.png"))[:pictures]
-    header = ["width", "codec", "compress, s", "decompress, s", "bits per pixel", "times as fast", "target"]
+    header = ["width", "codec", "compress, s", "decompress, s", "bits per pixel", "times as fast"]
     print_table(
         [*header, "if ours alone makes a PNG"],
         (row for width in WIDTHS for row in compare(photos, paths, width, threads)),

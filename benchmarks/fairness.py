@@ -5,7 +5,10 @@ and its accuracy at a gap is read off the line through them in the same way.
 """
 
 import time
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from fairlearn.reductions import DemographicParity, ExponentiatedGradient
@@ -39,29 +42,39 @@ def adult(folder: Path) -> tuple[Table, Table]:
     return training, read(folder / "adult.test", columns=[column.name for column in training.profile.columns])
 
 
-def outcome(table: Table, positive: Array) -> tuple[float, float]:
-    """The gap and the accuracy, given each row's chance of a positive decision."""
+class Outcome(NamedTuple):
+    gap: float
+    #: Each row's chance of a right decision.
+    right: Array
+
+
+def outcome(table: Table, positive: Array) -> Outcome:
+    """`positive` is each row's chance of a positive decision."""
     (rich, _), (sex, _) = table.labels(TARGET), table.labels("sex")
     gap = abs(positive[sex == 0].mean() - positive[sex == 1].mean())
-    return float(gap), float(np.where(rich == 1, positive, 1 - positive).mean())
+    return Outcome(float(gap), np.where(rich == 1, positive, 1 - positive))
 
 
-def accuracy_at_gaps(points: list[tuple[float, float]]) -> Array:
-    gaps, accuracies = np.array(sorted(points)).T
-    return np.interp(GAPS, gaps, np.maximum.accumulate(accuracies), left=np.nan)
+def right_at_gaps(points: list[Outcome]) -> Array:
+    """`[gaps, rows]`, interpolated between the most accurate points up to each gap."""
+    ordered = sorted(points, key=lambda point: point.gap)
+    best = list(accumulate((point.right for point in ordered), partial(max, key=np.mean)))
+    gaps = [point.gap for point in ordered]
+    shares = [np.interp(GAPS, gaps, is_own, left=np.nan) for is_own in np.eye(len(gaps))]
+    return np.transpose(shares) @ best
 
 
-def ours(training: Table, test: Table, seed: int) -> tuple[Array, float, tuple[float, float], list[Port]]:
+def ours(training: Table, test: Table, seed: int) -> tuple[Array, float, Outcome, list[Port]]:
     started = time.process_time()
     predictor = Predictor(train(training, TASK, seed=seed))
     seconds = time.process_time() - started
     front, ports = predictor.manifest.front, predictor.manifest.operations["predict"].inputs
     inputs = test.cells([port.name for port in ports], np.arange(test.rows))
 
-    def at(weights: dict[str, float]) -> tuple[float, float]:
+    def at(weights: dict[str, float]) -> Outcome:
         return outcome(test, np.array(predictor.predict(inputs, weights)[TARGET]) == ">50K")
 
-    curve = accuracy_at_gaps([at(point.weights) for point in front.points])
+    curve = right_at_gaps([at(point.weights) for point in front.points])
     return curve, seconds, at(resolve(GOAL, front).weights), ports
 
 
@@ -83,25 +96,24 @@ def fairlearn(training: Table, test: Table, ports: list[Port]) -> tuple[Array, f
             if share
         )
         points.append(outcome(test, mixture))
-    return accuracy_at_gaps(points), time.process_time() - started
+    return right_at_gaps(points), time.process_time() - started
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=10)
+    options = arguments(__doc__, seeds=5)
     tables = adult(options.data / "tables")
     curves, times, goals, inputs = zip(*(ours(*tables, seed) for seed in range(options.seeds)), strict=True)
     held = sum(gap <= 0.05 for gap, _ in goals)
     print(f"The goal of a gap of at most 0.05 holds for {held} of {len(goals)} seeds,", end=" ")
-    print(f"with a median accuracy of {np.median([accuracy for _, accuracy in goals]):.4f}.")
+    print(f"with a median accuracy of {np.median([goal.right.mean() for goal in goals]):.4f}.")
     their_curve, their_time = fairlearn(*tables, inputs[0])
+    curve = np.mean(curves, axis=0)
+    error = (curve - their_curve).std(axis=1) / curve.shape[1] ** 0.5
     print_table(
         ["", "CPU seconds", "gap 0.02", "0.05", "0.10", "unconstrained"],
         [
-            [
-                "yoto, one run (mean of five seeds)",
-                float(np.mean(times[:5])),
-                *np.mean(curves[:5], axis=0).tolist(),
-            ],
-            ["Fairlearn, five bounds", their_time, *their_curve.tolist()],
+            ["yoto, one run (mean of the seeds)", float(np.mean(times)), *curve.mean(axis=1).tolist()],
+            ["Fairlearn, five bounds", their_time, *their_curve.mean(axis=1).tolist()],
+            ["standard error of the difference, paired by row", "", *error.tolist()],
         ],
     )

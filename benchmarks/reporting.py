@@ -18,13 +18,6 @@ def arguments(description: str | None, **numbers: int) -> argparse.Namespace:
     return command_line(description, **numbers).parse_args()
 
 
-def verdict(ratio: float, target: float | None) -> str:
-    """What to say of being `ratio` times as fast as something else."""
-    if target and ratio >= target:
-        return "met"
-    return ", ".join(["**missed**"] * bool(target) + ["**slower**"] * bool(ratio < 1))
-
-
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Each row is printed as soon as it is measured."""
     print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|", flush=True)

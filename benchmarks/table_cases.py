@@ -1,4 +1,4 @@
-"""The public tables that the benchmarks use, and the boosted trees that they are compared with."""
+"""The public tables that the benchmarks use, and the tools that are compared on them."""
 
 import json
 import time
@@ -12,9 +12,12 @@ import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
+from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
 
 from tests.support.bundles import read
 from yoto_engine.dataset.table import Table
+
+PEERS = ("CatBoost", "LightGBM", "RealMLP")
 
 _ENERGY = {"sep": ";", "decimal": ",", "encoding": "utf-8-sig"}
 
@@ -90,8 +93,8 @@ def with_categories(*frames: pd.DataFrame) -> list[pd.DataFrame]:
     return [frame.astype(types) for frame in filled]
 
 
-def boosted_trees(tool: str, case: Case, folder: Path, seed: int) -> tuple[float, float]:
-    """The test loss and CPU seconds of CatBoost or LightGBM, with its default settings."""
+def peer(tool: str, case: Case, folder: Path, seed: int) -> tuple[float, float]:
+    """The test loss and CPU seconds of one of `PEERS`, with its default settings."""
     training, test = case.split(folder, seed)
     x, test_x = with_categories(training.drop(columns=case.target), test.drop(columns=case.target))
     if tool == "CatBoost":
@@ -101,6 +104,12 @@ def boosted_trees(tool: str, case: Case, folder: Path, seed: int) -> tuple[float
             verbose=0,
             allow_writing_files=False,
         )
+    elif tool == "RealMLP":
+        model = (RealMLP_TD_Classifier if case.has_classes else RealMLP_TD_Regressor)(
+            n_threads=1, random_state=seed
+        )
+        medians = x.median(numeric_only=True)  # it takes no blank numbers
+        x, test_x = x.fillna(medians), test_x.fillna(medians)
     else:
         model = (LGBMClassifier if case.has_classes else LGBMRegressor)(n_jobs=1, verbose=-1)
     started = time.process_time()

@@ -1,4 +1,4 @@
-"""Default table models beside CatBoost and LightGBM with their defaults. Every tool gets the same rows."""
+"""Default table models beside CatBoost, LightGBM and RealMLP with their defaults, on the same rows."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from sklearn.metrics import average_precision_score, mean_pinball_loss
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.reporting import command_line, print_table
-from benchmarks.table_cases import TUNING, UNSEEN, Case, boosted_trees, cached, table_from, with_categories
+from benchmarks.table_cases import PEERS, TUNING, UNSEEN, Case, cached, peer, table_from, with_categories
 from tests.support.bundles import table_of, train
 from tests.support.runs import supervised
 from yoto_engine.inference.predictor import Predictor
@@ -43,9 +43,9 @@ def ours(case: Case, folder: Path, seed: int) -> tuple[float, float]:
 def fixed_weights(cases: list[Case], folder: Path, splits: int, cache: Path | None) -> Iterator[list[object]]:
     for case in cases:
         results = [np.mean([ours(case, folder, seed) for seed in range(splits)], axis=0)]
-        for tool in ("CatBoost", "LightGBM"):
+        for tool in PEERS:
             runs = (
-                cached(cache, f"{tool} {case.name} {seed}", partial(boosted_trees, tool, case, folder, seed))
+                cached(cache, f"{tool} {case.name} {seed}", partial(peer, tool, case, folder, seed))
                 for seed in range(splits)
             )
             results.append(np.mean(list(runs), axis=0))
@@ -56,7 +56,7 @@ def fixed_weights(cases: list[Case], folder: Path, splits: int, cache: Path | No
             metric,
             *losses,
             f"{losses[0] / losses[1] - 1:+.1%}",
-            *(f"{s:.1f}" for s in seconds[:2]),
+            *(f"{s:.1f}" for s in seconds),
         ]
 
 
@@ -134,7 +134,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     keep_freed_memory()  # as a worker does
-    columns = ["metric", "yoto", "CatBoost", "LightGBM", "against CatBoost", "CPU seconds", "CatBoost's"]
+    columns = ["metric", "yoto", *PEERS, "against CatBoost", "CPU seconds", *(f"{each}'s" for each in PEERS)]
     for part, cases in {"tuning": TUNING, "unseen": UNSEEN}.items():
         if part in options.only:
             print_table(

@@ -5,7 +5,8 @@ the mean and the worst over the corners of the ranges and their middle. All mode
 use Adam, at whichever of the problem's rates validates best. The interpolation mixes the parameters of the
 fixed models at two opposite corners, which together took as many steps as the longer conditioned run.
 
-With --rates it compares, on the conditioned model, the default rate with others and with Muon.
+`--measure rates` compares, on the conditioned model, the default rate with others and with Muon.
+`--measure serving` times the conditioned network beside the plain one.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ import torch
 
 from benchmarks.networks.contest import Contest
 from benchmarks.networks.problems import PROBLEMS, Problem
+from benchmarks.networks.serving_cost import COLUMNS, serving_cost
 from benchmarks.reporting import command_line, print_table
 
 
@@ -61,14 +63,19 @@ def problems(data: Path, names: list[str]) -> Iterator[tuple[str, Problem]]:
         yield name, PROBLEMS[name](data)
 
 
+MEASURES = {
+    "gaps": (gaps, ["twice the steps", "equal steps", "interpolation"]),
+    "rates": (rates, list(RIVALS)),
+    "serving": (serving_cost, COLUMNS),
+}
+
 if __name__ == "__main__":
     parser = command_line(__doc__, seeds=2)
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
-    parser.add_argument("--rates", action="store_true")
+    parser.add_argument("--measure", choices=MEASURES, default="gaps")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    compare = rates if options.rates else gaps
-    columns = RIVALS if options.rates else ["twice the steps", "equal steps", "interpolation"]
+    compare, columns = MEASURES[options.measure]
     print_table(
         ["problem", "seed", *columns],
         (

@@ -35,13 +35,18 @@ def build(
     lr: float,
     capturable: bool = False,
     lr_scales: Mapping[str, float] | None = None,
+    members: int = 1,
 ) -> Rule:
     """Make a job's rule at the rate `lr`, set to carry on from the parameters as they are.
 
     `capturable` applies only to a rule that is `replayable`. `lr_scales` multiplies some parameters' rates.
+    Each parameter holds those of `members` networks, one after another along its first axis.
     """
     kind = RULES[type(config)]
-    groups = parameter_groups(config, named_parameters, lr, lr_scales or {})
+    groups = [
+        group | {"members": members}
+        for group in parameter_groups(config, named_parameters, lr, lr_scales or {})
+    ]
     settings = config.model_dump(exclude={"lr", "groups"})
     try:
         rule = kind(groups, lr, capturable=capturable and kind.replayable, **settings)

@@ -12,15 +12,17 @@ from yoto_spec.job.optimizers import MuonConfig
 _A, _B, _C = 3.4445, -4.7750, 2.0315
 # The root mean square of Adam's update, as a share of the rate. Matching it lets one rate serve both rules.
 _ADAM_RMS = 0.2
-# A matrix outside these sizes is an input layer, a head or a vocabulary, where Adam does better.
-_SHORTEST_SIDE, _MOST_ROWS = 8, 10_000
+# A matrix outside these sizes is an input layer, a head or an embedding, where Adam does better.
+_SHORTEST_SIDE, _MOST_ROWS = 16, 10_000
 
 
 class Muon(Adam):
     """m ← β₁m + (1 − β₁)g;  θ ← θ − 0.2 η √max(rows, columns) · UVᵀ,  where UΣVᵀ = β₁m + (1 − β₁)g
 
     The rule is from Jordan et al. (2024), and the scale from Liu et al. (2025). A convolution's filters count
-    as the rows of one matrix. Adam updates vectors, and matrices with a side below 8 or over 10,000 rows.
+    as the rows of one matrix. Adam updates vectors, and matrices with a side below 16 or over 10,000 rows.
+
+    If a group has the key `members`, each of its parameters is that many matrices, one below the other.
     """
 
     config = MuonConfig
@@ -28,13 +30,15 @@ class Muon(Adam):
     def move(self, step: UpdateContext) -> None:
         adam_rate = self.update_moments(step)
         moments, divisors = step.state[0].parts, step.work[0].parts
+        members = step.settings.get("members", 1)
         matrices, updates, others = [], [], []
         for index, theta in enumerate(step.theta):
-            if _is_hidden_matrix(theta):
-                ahead = step.g[index].lerp(moments[index], step.settings["betas"][0]).flatten(1)
+            if _is_hidden_matrix(theta, members):
+                ahead = step.g[index].lerp(moments[index], step.settings["betas"][0])
+                ahead = ahead.reshape(members, len(theta) // members, -1)
                 direction = orthogonalise(ahead, step.settings["iterations"])
                 matrices.append(theta)
-                updates.append(direction.mul_(_ADAM_RMS * max(ahead.shape) ** 0.5).reshape(theta.shape))
+                updates.append(direction.mul_(_ADAM_RMS * max(ahead.shape[1:]) ** 0.5).reshape(theta.shape))
             else:
                 others.append(index)
         if matrices:
@@ -44,21 +48,21 @@ class Muon(Adam):
             add_(rest, -adam_rate, m, over=divisor)
 
 
-def _is_hidden_matrix(theta: Tensor) -> bool:
+def _is_hidden_matrix(theta: Tensor, members: int) -> bool:
     if theta.ndim < 2:
         return False
-    rows, columns = theta.shape[0], theta.shape[1:].numel()
+    rows, columns = theta.shape[0] // members, theta.shape[1:].numel()
     return min(rows, columns) >= _SHORTEST_SIDE and rows <= _MOST_ROWS
 
 
-def orthogonalise(matrix: Tensor, iterations: int) -> Tensor:
-    """Bring a matrix's singular values close to 1, by the Newton–Schulz iteration."""
-    is_tall = matrix.shape[0] > matrix.shape[1]
-    x = matrix.T if is_tall else matrix
-    x = x / x.norm().clamp_min(1e-20)
+def orthogonalise(matrices: Tensor, iterations: int) -> Tensor:
+    """Bring the singular values of each matrix in a stack close to 1, by the Newton–Schulz iteration."""
+    is_tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if is_tall else matrices
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
     if x.is_cuda:
         x = x.bfloat16()  # precise enough, and several times faster there
     for _ in range(iterations):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
-    return (x.T if is_tall else x).to(matrix.dtype)
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
+    return (x.mT if is_tall else x).to(matrices.dtype)

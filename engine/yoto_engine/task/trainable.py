@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from yoto_engine.nn.nests import tensors_in
 from yoto_engine.nn.weights import Weights, spread_points
 from yoto_engine.task.metrics import Scores, mean
+from yoto_spec.job.optimizers import AdamConfig, OptimizerConfig
 from yoto_spec.job.weights import WeightSpace
 
 #: Some examples in a form that the task chooses: a nest of tensors, each with one row per example.
@@ -64,6 +65,8 @@ class Defaults:
     keep_best: bool = True
     #: Multiples of `lr` for some parameters, by name. They apply only where the job gives no rate.
     lr_scales: Mapping[str, float] = field(default_factory=dict)
+    #: The rule of a job that has no `optimizer`.
+    optimizer: OptimizerConfig = field(default_factory=AdamConfig)
 
 
 class Trainable(nn.Module, ABC):

@@ -8,7 +8,7 @@ from typing import Self
 from yoto_engine.nn.weights import OVERSHOOT
 from yoto_engine.task.trainable import Defaults
 from yoto_engine.training.optimizers import OptimizerFactory
-from yoto_spec.job.optimizers import AdamConfig, OptimizerConfig
+from yoto_spec.job.optimizers import OptimizerConfig
 from yoto_spec.job.schedules import ConstantConfig, CosineConfig, ScheduleConfig
 from yoto_spec.job.spec import EarlyStopping, Pruning, Training
 
@@ -76,7 +76,7 @@ class TrainingPlan:
         asked_steps = math.ceil(job.epochs * steps_per_epoch) if job.epochs else job.steps
         steps = asked_steps or defaults.steps
 
-        optimizer = factory or _with_default_decay(job.optimizer or AdamConfig(), defaults)
+        optimizer = factory or _with_default_decay(job.optimizer or defaults.optimizer, defaults)
         schedule = job.schedule or _default_schedule(optimizer, _WARMUP_SHARE * steps)
         lr = schedule.lr or optimizer.lr
         is_default_lr = lr is None and optimizer.takes_task_defaults

@@ -14,6 +14,7 @@ from yoto_engine.nn.weights import Sampler, Weights
 from yoto_engine.optim import Rule, build
 from yoto_engine.task.trainable import Examples, Trainable, count_rows
 from yoto_engine.training.balancing import Balancer
+from yoto_engine.training.film_rates import with_film_limited
 from yoto_engine.training.optimizers import AdaptedOptimizer, OptimizerFactory
 from yoto_engine.training.plan import TrainingPlan
 from yoto_engine.training.pruning import Pruner
@@ -45,7 +46,12 @@ class TrainStep:
         if isinstance(plan.optimizer, OptimizerFactory):
             self.optimizer = AdaptedOptimizer(plan.optimizer, task.named_parameters(), plan.lr_scales)
         else:
-            self.optimizer = build(plan.optimizer, task.named_parameters(), lr, capturable, plan.lr_scales)
+            scales = plan.lr_scales
+            if plan.optimizer.takes_task_defaults and plan.edition != 1:
+                scales = with_film_limited(scales, task, lr, plan.steps)
+            self.optimizer = build(
+                plan.optimizer, task.named_parameters(), lr, capturable, scales, task.members
+            )
         self.replayable = capturable and self.optimizer.replayable
         wants_bfloat16 = device.type == "cuda" and task.autocast and not self.optimizer.reevaluates
         self.bfloat16 = wants_bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -25,7 +25,9 @@ from yoto_spec.job.tasks.supervised import SupervisedConfig, usable
 from yoto_spec.model.manifest import Port
 from yoto_spec.schema import Record
 
-_NARROW_WIDTHS = (96, 96, 96)
+#: Up to this many rows, classes are learnt best by one hidden layer.
+FEW_ROWS = 1000
+_SHALLOW_WIDTHS, _NARROW_WIDTHS = (256,), (96, 96, 96)
 _FEWEST_ROWS_PER_LABEL = 5
 # By edition.
 _FEWEST_QUANTILES = {1: 6, 2: 24}
@@ -97,7 +99,10 @@ class Blueprint(Record):
         enough = min(map(_enough_rows, targets.values()))
         ports = [_port(column, config, training, list(counted.get(column.name, ()))) for column in columns]
         sample = slice(None, None, len(training) // _MOST_SAMPLED + 1)
-        is_narrow = edition > 1 and (training.members > 1 or config.has_gap)
+        hidden = None
+        if edition > 1 and (training.members > 1 or config.has_gap):
+            is_shallow = _are_classes(targets) and len(training) <= FEW_ROWS
+            hidden = list(_SHALLOW_WIDTHS if is_shallow else _NARROW_WIDTHS)
         return cls(
             config=config,
             inputs=ports,
@@ -109,7 +114,7 @@ class Blueprint(Record):
             left_out=left_out,
             edition=edition,
             members=training.members,
-            hidden=list(_NARROW_WIDTHS) if is_narrow else None,
+            hidden=hidden,
             scales=[robust_scale(values[sample]) for values in numbers] if edition > 1 else [],
             words={
                 port.name: _common_words(training[sample].read(port)) for port in ports if port.type == "text"
@@ -129,6 +134,10 @@ class Blueprint(Record):
     @property
     def is_cross_fitted(self) -> bool:
         return self.members > 1 and self.timeline is None
+
+    @property
+    def has_only_classes(self) -> bool:
+        return _are_classes(self.targets)
 
     @property
     def numbers(self) -> list[str]:
@@ -244,6 +253,10 @@ def _choose_inputs(
         if entity in columns:
             return [column for column in columns if column != entity], left_out, entity.name
     return columns, left_out, None
+
+
+def _are_classes(targets: Mapping[str, NumberTarget | ClassTarget]) -> bool:
+    return all(isinstance(target, ClassTarget) for target in targets.values())
 
 
 def _enough_rows(target: NumberTarget | ClassTarget) -> float:

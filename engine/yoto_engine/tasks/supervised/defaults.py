@@ -1,19 +1,22 @@
 """How a supervised model is trained unless the job says otherwise.
 
-Predicting a number's mean or median gains from fitting fine detail, and gets fast embeddings and
-many small steps. Classes and quantiles say less about each row, and get a shorter and gentler run.
+Predicting a number's mean or median gains from fitting fine detail, and gets Muon, fast embeddings and a
+long run. Classes say less about each row, and get a shorter run. Quantiles, gaps, forecasts and the classes
+of a small table get Adam and slow embeddings.
 """
 
 import math
 from dataclasses import replace
 
 from yoto_engine.task.trainable import Defaults
-from yoto_engine.tasks.supervised.blueprint import Blueprint
-from yoto_engine.tasks.supervised.targets import ClassTarget
+from yoto_engine.tasks.supervised.blueprint import FEW_ROWS, Blueprint
 from yoto_spec.job.objectives import L2
+from yoto_spec.job.optimizers import MuonConfig
 from yoto_spec.job.weights import WeightSpace
 
 _NUMBERS = "features.numbers"
+_MUON = MuonConfig(betas=(0.9, 0.95), iterations=3)
+_WIDEST_FOR_MUON = 128
 
 
 def training_defaults(blueprint: Blueprint, space: WeightSpace, rows: int, rows_per_draw: int) -> Defaults:
@@ -36,7 +39,7 @@ def training_defaults(blueprint: Blueprint, space: WeightSpace, rows: int, rows_
 
 def cell_dropout(blueprint: Blueprint) -> float:
     """The share of cells that training drops. It helps classifiers, the more so the fewer rows they have."""
-    if blueprint.edition == 1 or not _has_only_classes(blueprint):
+    if blueprint.edition == 1 or not blueprint.has_only_classes:
         return 0
     # With few inputs, no other can stand in for one that is dropped.
     return min(0.15, 4.5 / blueprint.rows**0.5, 0.03 * max(len(blueprint.inputs) - 5, 0))
@@ -63,36 +66,49 @@ def _for_one_network(rows: int, rows_per_draw: int) -> Defaults:
 def _for_narrow_networks(single: Defaults, blueprint: Blueprint, rows: int) -> Defaults:
     # The more rows there are, the faster a single knot may move.
     detail = min(max(rows / 400, 1), 20)
-    if all(head.width == 1 for head in blueprint.heads()) and blueprint.is_cross_fitted:
-        return replace(
-            single,
-            steps=int(max(24 * rows**0.5, 1200)),
-            batch_size=_power_of_two(max(1.2 * rows**0.5, 32)),
-            lr=2 * single.lr,
-            weight_decay=0.02,
-            patience=12,
-            validations=30,
-            lr_scales={
-                f"{_NUMBERS}.table": detail,
-                f"{_NUMBERS}.rises": 3,
-                f"{_NUMBERS}.waves.frequencies": min(detail, 10),
-            },
-        )
     # With a gap a step sees a single λ, which makes both the steps and the validation loss noisy.
     has_gap = blueprint.config.has_gap
-    return replace(
+    gentle = replace(
         single,
-        steps=max(single.steps // 2, 400) if rows > 1000 else 300,
+        steps=max(single.steps // 2, 400) if rows > FEW_ROWS else 300,
         lr=5e-3 if has_gap else 1e-2,
         weight_decay=min(max(500 / rows, 0.1), 1),
         patience=10 if has_gap else 5,
         validations=20,
         lr_scales={f"{_NUMBERS}.table": min(detail, 3)},
     )
+    if not blueprint.is_cross_fitted or has_gap:
+        return gentle
+    # Muon's cost grows with the cube of a layer's width, so it wins by the clock only on narrow ones.
+    optimizer = _MUON if max(blueprint.hidden_widths, default=0) <= _WIDEST_FOR_MUON else gentle.optimizer
+    if all(head.width == 1 for head in blueprint.heads()):
+        return replace(
+            single,
+            optimizer=optimizer,
+            steps=int(max(14 * rows**0.5, 1200)),
+            batch_size=2 * _power_of_two(max(1.2 * rows**0.5, 32)),
+            lr=2 * single.lr,
+            patience=12,
+            validations=30,
+            lr_scales=_fast_embeddings(detail, knots=detail**1.35),
+        )
+    if blueprint.has_only_classes and rows > FEW_ROWS:
+        return replace(
+            gentle,
+            optimizer=optimizer,
+            lr=1.5e-2,
+            average_over=0.2,
+            lr_scales=_fast_embeddings(detail, detail),
+        )
+    return gentle
 
 
-def _has_only_classes(blueprint: Blueprint) -> bool:
-    return all(isinstance(target, ClassTarget) for target in blueprint.targets.values())
+def _fast_embeddings(detail: float, knots: float) -> dict[str, float]:
+    return {
+        f"{_NUMBERS}.table": knots,
+        f"{_NUMBERS}.rises": 3,
+        f"{_NUMBERS}.waves.frequencies": min(detail, 10),
+    }
 
 
 def _power_of_two(number: float) -> int:

@@ -26,8 +26,9 @@ from yoto_spec.schema import Record
 SIZE = 8
 # How fast a single knot can move away from its neighbours, relative to the other parameters.
 _INDEPENDENCE = 0.3
-# Hiding this share of the cells in training teaches the rows that blanks and unseen labels will use.
-_HIDDEN = 0.01
+# Hiding these shares of the cells in training teaches the rows that blanks and unseen labels will use.
+# Hiding more of the numbers would blur a target that they fix precisely.
+_HIDDEN_NUMBERS, _HIDDEN_LABELS = 0.005, 0.01
 # The share of a text's words that training drops.
 _HIDDEN_WORDS = 0.2
 # How the smooth part starts: the slope of its line, and the amplitude and typical frequency of its cosines.
@@ -179,7 +180,7 @@ class Numbers(nn.Module):
 
     def forward(self, rows: Tensor, fractions: Tensor, member: int | None) -> Tensor:
         if self.training:
-            hidden = torch.rand_like(fractions) < _HIDDEN
+            hidden = torch.rand_like(fractions) < _HIDDEN_NUMBERS
             rows, fractions = torch.where(hidden, self.blanks, rows), fractions.masked_fill(hidden, 0)
         curves = (_side_by_side(self.rises, self.members, member) * self.pace).cumsum(0)
         table = _side_by_side(self.table, self.members, member)
@@ -248,7 +249,7 @@ class Categories(nn.Module):
 
     def forward(self, rows: Tensor, member: int | None) -> Tensor:
         if self.training:
-            rows = torch.where(torch.rand_like(rows, dtype=torch.float32) < _HIDDEN, self.others, rows)
+            rows = torch.where(torch.rand_like(rows, dtype=torch.float32) < _HIDDEN_LABELS, self.others, rows)
         return _look_up(_side_by_side(self.table, self.members, member), rows)
 
 
