@@ -50,15 +50,15 @@ class DenseVae(nn.Module):
         super().__init__()
         self.encoder, self.decoder = dense(196, 96, 2 * 24), dense(24, 96, 196)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, pixels: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         centre, log_variance = self.encoder(pixels).chunk(2, dim=1)
-        latent = centre + torch.randn_like(centre) * (log_variance / 2).exp()
+        latent = centre + noise * (log_variance / 2).exp()
         return self.decoder(latent).sigmoid(), centre, log_variance
 
 
 def dense_vae(_: Path) -> Problem:
     def step(network: Any, batch: list[Tensor]) -> dict[str, Tensor]:
-        copy, centre, log_variance = network(batch[0])
+        copy, centre, log_variance = network(batch[0], torch.randn(len(batch[0]), 24, device=batch[0].device))
         return {
             "reconstruction": 50 * (copy - batch[0]).square().sum(1),
             "kl": (centre.square() + log_variance.exp() - 1 - log_variance).sum(1) / 2,

@@ -16,6 +16,7 @@ from benchmarks.networks.problems import Problem
 from benchmarks.timing import in_turns, milliseconds
 from yoto_engine import load
 from yoto_engine.export.standalone import export_onnx
+from yoto_engine.formats.answers import probe_inputs
 from yoto_engine.formats.onnx_sessions import OnnxFunction
 from yoto_engine.inference.saved import SavedModel
 
@@ -28,10 +29,10 @@ def serving_cost(problem: Problem, seed: int) -> Iterator[object]:
     contest = Contest(problem, seed)
     middle = contest.points[1]
     conditioned, plain = _saved(contest, problem.ranges), _saved(contest, middle)
+    examples = probe_inputs(plain.bundle, "predict")
 
     def inputs(rows: int) -> dict[str, Any]:
-        columns = zip(plain.inputs, problem.data[:rows], strict=False)  # the targets come after the inputs
-        return {port.name: column.detach().numpy() for port, column in columns}
+        return {port.name: examples[port.name][:1].repeat(rows, axis=0) for port in plain.inputs}
 
     yield seed
     for rows in (1, 64):

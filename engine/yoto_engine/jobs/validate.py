@@ -15,7 +15,7 @@ from yoto_engine.task.registry import find_task, typed_config
 from yoto_spec.config.limits import Limits
 from yoto_spec.datasets import Dataset, Profile, check_readable, label_key
 from yoto_spec.errors import InvalidInput, quote
-from yoto_spec.job.optimizers import AdamConfig
+from yoto_spec.job.optimizers import AdamConfig, BaseAdam
 from yoto_spec.job.spec import EDITION, JobSpec
 from yoto_spec.job.weights import WeightSpace
 from yoto_spec.model.manifest import Bundle, Manifest
@@ -74,8 +74,8 @@ def as_trained(spec: JobSpec) -> JobSpec:
 
 def _default_folds(spec: JobSpec, data: Profile, parent: JobSpec | None) -> int:
     config, split, optimizer = typed_config(spec.task), spec.split, spec.optimizer or AdamConfig()
-    # A sparse model should be one network. Under other rules than Adam, members would share one step size.
-    wants_one = spec.prune is not None or not isinstance(optimizer, AdamConfig) or optimizer.l1 > 0
+    # A sparse model should be one network. Only under Adam and Muon does each member have its own step size.
+    wants_one = spec.prune is not None or not isinstance(optimizer, BaseAdam) or optimizer.l1 > 0
     starts_from_upload = spec.init_from is not None and parent is None
     if wants_one or starts_from_upload or split.validation is not None or not config.can_have_members(data):
         return 1
