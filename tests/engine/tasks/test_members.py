@@ -25,6 +25,8 @@ BY_DAY = {"kind": "time", "column": "day"}
         ({"split": {"folds": 3}}, 3, 2000),
         ({"split": {"validation": 0.1}}, 1, 300),
         ({"prune": {"share": 0.5}}, 1, 300),
+        ({"optimizer": {"kind": "muon"}}, 5, 2000),
+        ({"optimizer": {"kind": "momentum"}}, 1, 300),
         ({"edition": 1}, 1, 300),
     ],
 )
@@ -35,14 +37,19 @@ def test_which_jobs_are_cross_fitted(settings, members, test_rows):
         assert not set(parts.test.index) & {*parts.training.index, *parts.validation.index}
 
 
-def test_no_row_trains_stops_or_calibrates_the_member_that_it_measures():
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_no_row_trains_stops_or_calibrates_the_member_that_it_measures(optimizer):
     """Whatever the targets of one fold are, its member comes out the same."""
-    columns, task = shop_columns(400), supervised("demand", "quantile") | {"inputs": ["price"], "hidden": [8]}
-    first = fit(table_of(columns), task, steps=60, weights={"error": 0.5})
+    columns, task = (
+        shop_columns(400),
+        supervised("demand", "quantile") | {"inputs": ["price"], "hidden": [16, 16]},
+    )
+    settings = {"steps": 60, "weights": {"error": 0.5}, "optimizer": {"kind": optimizer}}
+    first = fit(table_of(columns), task, **settings)
     fold = first.parts.training.fold
     columns["demand"][fold == 0] = np.random.default_rng(0).permutation(columns["demand"][fold == 0])
-    second = fit(table_of(columns), task, steps=60, weights={"error": 0.5}, keep="last")
-    same_stop = fit(table_of(shop_columns(400)), task, steps=60, weights={"error": 0.5}, keep="last")
+    second = fit(table_of(columns), task, keep="last", **settings)
+    same_stop = fit(table_of(shop_columns(400)), task, keep="last", **settings)
     ours, theirs = (run.task.trunk.layers[0].layer.weight.chunk(5) for run in (same_stop, second))
     torch.testing.assert_close(ours[0], theirs[0], rtol=0, atol=1e-4)
     assert not torch.allclose(ours[1], theirs[1], atol=1e-3)

@@ -79,7 +79,8 @@ def test_the_metrics_agree_with_scikit_learn():
 
 
 def test_the_least_cost_lies_at_the_ratio_of_the_costs():
-    trained = fit(shop(), costs("churn", missed=500, alarm=100) | SMALL, steps=100, **HELD_OUT)
+    table = table_of(shop_columns(20_000))  # the cost is flat near its least, so few rows would misplace it
+    trained = fit(table, costs("churn", missed=500, alarm=100) | SMALL, steps=100, **HELD_OUT)
     best = resolve(Goal(minimize="cost"), trained.front())
     assert 2.5 < best.weights["missed"] < 10
     flagged, actual = trained.predict(**best.weights)["churn"], trained.parts.test.labels("churn")[0]

@@ -49,12 +49,12 @@ def fit_vae():
 
 def test_a_vae_nears_fixed_ones_of_half_its_steps_but_not_without_the_opening_range(monkeypatch):
     audit = fit_vae().audit(steps=500, validate_every=500)
-    assert audit.mean_gap < 0.04
-    assert audit.worst_gap < 0.12
+    assert audit.mean_gap < 0.025
+    assert audit.worst_gap < 0.055
 
     take_out(monkeypatch, "opening")
     low = fit_vae().front.points[0]
-    assert (low.losses["error"] + 0.05 * low.losses["kl"]) / audit.points[0].fixed - 1 > 0.12
+    assert (low.losses["error"] + 0.05 * low.losses["kl"]) / audit.points[0].fixed - 1 > 0.055
 
 
 @pytest.mark.parametrize("without", [None, "balancing", "conditioning"])

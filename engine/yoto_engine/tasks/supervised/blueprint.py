@@ -17,7 +17,7 @@ from yoto_engine.tasks.supervised.features import Words
 from yoto_engine.tasks.supervised.head import Head
 from yoto_engine.tasks.supervised.knots import CALENDAR_FIELDS, calendar, choose_knots, robust_scale
 from yoto_engine.tasks.supervised.numbers import NumberHead
-from yoto_engine.tasks.supervised.targets import ClassTarget, NumberTarget, describe_target
+from yoto_engine.tasks.supervised.targets import ClassTarget, NumberTarget, are_classes, describe_target
 from yoto_spec.datasets import Column, Label, label_key
 from yoto_spec.errors import InvalidInput, quote
 from yoto_spec.job.objectives import SizePenalty
@@ -101,7 +101,7 @@ class Blueprint(Record):
         sample = slice(None, None, len(training) // _MOST_SAMPLED + 1)
         hidden = None
         if edition > 1 and (training.members > 1 or config.has_gap):
-            is_shallow = _are_classes(targets) and len(training) <= FEW_ROWS
+            is_shallow = are_classes(targets) and len(training) <= FEW_ROWS
             hidden = list(_SHALLOW_WIDTHS if is_shallow else _NARROW_WIDTHS)
         return cls(
             config=config,
@@ -134,10 +134,6 @@ class Blueprint(Record):
     @property
     def is_cross_fitted(self) -> bool:
         return self.members > 1 and self.timeline is None
-
-    @property
-    def has_only_classes(self) -> bool:
-        return _are_classes(self.targets)
 
     @property
     def numbers(self) -> list[str]:
@@ -253,10 +249,6 @@ def _choose_inputs(
         if entity in columns:
             return [column for column in columns if column != entity], left_out, entity.name
     return columns, left_out, None
-
-
-def _are_classes(targets: Mapping[str, NumberTarget | ClassTarget]) -> bool:
-    return all(isinstance(target, ClassTarget) for target in targets.values())
 
 
 def _enough_rows(target: NumberTarget | ClassTarget) -> float:

@@ -1,8 +1,8 @@
 """How a supervised model is trained unless the job says otherwise.
 
 Predicting a number's mean or median gains from fitting fine detail, and gets Muon, fast embeddings and a
-long run. Classes say less about each row, and get a shorter run. Quantiles, gaps, forecasts and the classes
-of a small table get Adam and slow embeddings.
+long run. Classes and quantiles say less about each row, and get a shorter run. On a small table they get Adam
+and slow embeddings, and so do gaps and forecasts.
 """
 
 import math
@@ -10,13 +10,13 @@ from dataclasses import replace
 
 from yoto_engine.task.trainable import Defaults
 from yoto_engine.tasks.supervised.blueprint import FEW_ROWS, Blueprint
+from yoto_engine.tasks.supervised.targets import are_classes
 from yoto_spec.job.objectives import L2
 from yoto_spec.job.optimizers import MuonConfig
 from yoto_spec.job.weights import WeightSpace
 
 _NUMBERS = "features.numbers"
 _MUON = MuonConfig(betas=(0.9, 0.95), iterations=3)
-_WIDEST_FOR_MUON = 128
 
 
 def training_defaults(blueprint: Blueprint, space: WeightSpace, rows: int, rows_per_draw: int) -> Defaults:
@@ -25,6 +25,8 @@ def training_defaults(blueprint: Blueprint, space: WeightSpace, rows: int, rows_
     defaults = _for_one_network(rows, rows_per_draw)
     if blueprint.edition > 1 and (blueprint.members > 1 or blueprint.config.has_gap):
         defaults = _for_narrow_networks(defaults, blueprint, rows)
+    elif blueprint.edition > 1 and _suits_muon(blueprint, widest=min(defaults.batch_size, 256)):
+        defaults = replace(defaults, optimizer=_MUON)
     if blueprint.words:
         defaults = replace(defaults, chunk=2048)
     l2 = [term for term, each in blueprint.config.objectives.items() if isinstance(each, L2)]
@@ -39,7 +41,7 @@ def training_defaults(blueprint: Blueprint, space: WeightSpace, rows: int, rows_
 
 def cell_dropout(blueprint: Blueprint) -> float:
     """The share of cells that training drops. It helps classifiers, the more so the fewer rows they have."""
-    if blueprint.edition == 1 or not blueprint.has_only_classes:
+    if blueprint.edition == 1 or not are_classes(blueprint.targets):
         return 0
     # With few inputs, no other can stand in for one that is dropped.
     return min(0.15, 4.5 / blueprint.rows**0.5, 0.03 * max(len(blueprint.inputs) - 5, 0))
@@ -79,8 +81,7 @@ def _for_narrow_networks(single: Defaults, blueprint: Blueprint, rows: int) -> D
     )
     if not blueprint.is_cross_fitted or has_gap:
         return gentle
-    # Muon's cost grows with the cube of a layer's width, so it wins by the clock only on narrow ones.
-    optimizer = _MUON if max(blueprint.hidden_widths, default=0) <= _WIDEST_FOR_MUON else gentle.optimizer
+    optimizer = _MUON if _suits_muon(blueprint, widest=128) else gentle.optimizer
     if all(head.width == 1 for head in blueprint.heads()):
         return replace(
             single,
@@ -92,7 +93,7 @@ def _for_narrow_networks(single: Defaults, blueprint: Blueprint, rows: int) -> D
             validations=30,
             lr_scales=_fast_embeddings(detail, knots=detail**1.35),
         )
-    if blueprint.has_only_classes and rows > FEW_ROWS:
+    if rows > FEW_ROWS:
         return replace(
             gentle,
             optimizer=optimizer,
@@ -101,6 +102,11 @@ def _for_narrow_networks(single: Defaults, blueprint: Blueprint, rows: int) -> D
             lr_scales=_fast_embeddings(detail, detail),
         )
     return gentle
+
+
+def _suits_muon(blueprint: Blueprint, widest: int) -> bool:
+    """Muon's cost grows with the cube of a layer's width, so it wins by the clock only on narrow ones."""
+    return max(blueprint.hidden_widths, default=0) <= widest
 
 
 def _fast_embeddings(detail: float, knots: float) -> dict[str, float]:

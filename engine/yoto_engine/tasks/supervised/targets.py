@@ -63,6 +63,10 @@ def group_name(parts: Sequence[str]) -> str:
     return "+".join(parts)
 
 
+def are_classes(targets: Mapping[str, NumberTarget | ClassTarget]) -> bool:
+    return all(isinstance(target, ClassTarget) for target in targets.values())
+
+
 def describe_target(
     name: str, objectives: Mapping[str, OnColumn], training: TrainingRows, time: str | None
 ) -> NumberTarget | ClassTarget:
