@@ -45,7 +45,7 @@ def tuned(table: Table, rule: str, kind: str, seeds: range) -> tuple[float, floa
     typical = job(HOUSING, optimizer={"kind": rule}).optimizer.typical_lr
     # The moving average of the parameters would do a decay's work for it, and hide what is being compared.
     settings = length | {"schedule": schedule, "validate_every": steps // 20, "average": False}
-    settings["split"] = {"folds": 1}  # or Adam alone would train several networks
+    settings["split"] = {"folds": 1}  # or Adam and Muon alone would train several networks
 
     @cache
     def run(rung: int, seed: int) -> Run | None:

@@ -63,7 +63,7 @@ class Defaults:
     chunk: int = 256
     #: Whether the model is the parameters with the lowest validation loss, or else the last ones.
     keep_best: bool = True
-    #: Multiples of `lr` for some parameters, by name. They apply only where the job gives no rate.
+    #: Multiples of `lr` for some parameters, by name. They do not apply to a rate that the job fixes.
     lr_scales: Mapping[str, float] = field(default_factory=dict)
     #: The rule of a job that has no `optimizer`.
     optimizer: OptimizerConfig = field(default_factory=AdamConfig)

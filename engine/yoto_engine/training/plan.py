@@ -79,9 +79,9 @@ class TrainingPlan:
         optimizer = factory or _with_default_decay(job.optimizer or defaults.optimizer, defaults)
         schedule = job.schedule or _default_schedule(optimizer, _WARMUP_SHARE * steps)
         lr = schedule.lr or optimizer.lr
-        is_default_lr = lr is None and optimizer.takes_task_defaults
-        if is_default_lr:
-            lr = defaults.lr
+        takes_task_rates = lr in (None, "auto") and optimizer.takes_task_defaults
+        if takes_task_rates:
+            lr = lr or defaults.lr
 
         early_stopping = job.early_stopping
         if early_stopping is None and defaults.patience and not asked_steps:
@@ -96,7 +96,7 @@ class TrainingPlan:
             optimizer=optimizer,
             lr=lr if isinstance(lr, float) else None,
             typical_lr=defaults.lr if optimizer.takes_task_defaults else optimizer.typical_lr,
-            lr_scales=defaults.lr_scales if is_default_lr else {},
+            lr_scales=defaults.lr_scales if takes_task_rates else {},
             schedule=schedule,
             validate_every=job.validate_every or max(steps // defaults.validations, 1),
             early_stopping=early_stopping,

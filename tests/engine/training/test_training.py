@@ -222,3 +222,9 @@ def test_adam_keeps_the_tasks_weight_decay_unless_the_job_gives_one(optimizer, d
     rule = build(plan.optimizer, [("weight", weight := torch.ones(1, 1, requires_grad=True))], 0.1)
     rule.minimize(lambda: 0 * weight.sum())
     assert weight.item() == pytest.approx(1 - 0.1 * decay)
+
+
+@pytest.mark.parametrize(("lr", "scales"), [(None, {"head": 10}), ("auto", {"head": 10}), (0.01, {})])
+def test_a_search_for_the_rate_keeps_the_tasks_multiples_of_it(lr, scales):
+    defaults = Defaults(steps=10, batch_size=4, lr_scales={"head": 10})
+    assert TrainingPlan.of(job(SMALL, optimizer={"lr": lr}), defaults, 100).lr_scales == scales
