@@ -1,13 +1,15 @@
 """Folding one λ into an ONNX graph, so that it costs what the plain network does.
 
 What depends only on λ and the parameters is computed once. That leaves each FiLM layer as a product and a sum
-with constants, which are then merged into the layer before them.
+with constants, which are then merged into the layer before them. A recurrent layer reads the code of λ as
+further inputs, which are merged into its bias.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -18,6 +20,7 @@ from yoto_engine.formats.onnx_sessions import OnnxFunction
 from yoto_engine.formats.ports import Array
 
 _BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div", "Where", "Pow", "Min", "Max"})
+_RECURRENT = frozenset({"RNN", "GRU", "LSTM"})
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
@@ -84,6 +87,7 @@ def _precompute(graph: EditableGraph, inputs: set[str], weights: str, point: Arr
         for at, name in enumerate(node.input)
         if name in computed and (name not in per_row or node.op_type in _BROADCASTING)
     ]
+    places += [(each.repeat, 0) for each in _coded_inputs(graph.nodes) if each.repeat.input[0] in computed]
     names = list(dict.fromkeys(node.input[at] for node, at in places))
     if not names:
         return
@@ -102,6 +106,26 @@ def _counts_rows(node: NodeProto, inputs: set[str]) -> bool:
     if node.op_type != "Shape" or node.input[0] not in inputs:
         return False
     return _attribute(node, "start", 0) == 0 and _attribute(node, "end", 0) == 1
+
+
+class _CodedInput(NamedTuple):
+    """A recurrent layer, the node that appends a code to its input, and the one that repeats the code."""
+
+    layer: NodeProto
+    join: NodeProto
+    repeat: NodeProto
+
+
+def _coded_inputs(nodes: list[NodeProto]) -> Iterator[_CodedInput]:
+    makers = {name: node for node in nodes for name in node.output}
+    for layer in nodes:
+        join = makers.get(layer.input[0]) if layer.op_type in _RECURRENT else None
+        if join is not None and join.op_type == "Transpose":
+            join = makers.get(join.input[0])
+        if join is not None and join.op_type == "Concat" and _attribute(join, "axis", 0) in (-1, 2):
+            repeat = makers.get(join.input[-1])
+            if repeat is not None and repeat.op_type == "Expand":
+                yield _CodedInput(layer, join, repeat)
 
 
 @dataclass(frozen=True)
@@ -139,6 +163,8 @@ class _Merger:
         self._graph.nodes = kept
         for node in kept:
             self._remove_closed_units(node)
+        for coded in _coded_inputs(kept):
+            self._remove_code(*coded)
 
     def _operands(self, node: NodeProto | None) -> tuple[str, Array] | None:
         """The value and the constant of a product or a sum of floats."""
@@ -237,6 +263,19 @@ class _Merger:
         by_input = np.moveaxis(self._constants[after.input[1]], second.weight_axis, 0)
         after.input[1] = self._constant(np.moveaxis((by_input * gates)[:, kept], 0, second.weight_axis))
         after.input[0] = operands[0]
+
+    def _remove_code(self, layer: NodeProto, join: NodeProto, repeat: NodeProto) -> None:
+        """Add what a constant code gives each gate to the gate's bias, and drop it from the input."""
+        names = repeat.input[0], layer.input[1], *layer.input[3:4]
+        found = [self._constants[name] for name in names if name in self._constants]
+        if len(found) < 3 or found[0].size != found[0].shape[-1] or self._uses[join.output[0]] > 1:
+            return
+        code, weight, bias = found
+        own, of_code = np.split(weight, [-code.size], axis=2)
+        of_input, of_state = np.split(bias, 2, axis=1)
+        layer.input[1] = self._constant(own)
+        layer.input[3] = self._constant(np.concatenate([of_input + of_code @ code.ravel(), of_state], axis=1))
+        del join.input[-1]
 
     def _constant(self, array: Array) -> str:
         """Add a constant. None is changed in place, since several nodes may share it."""

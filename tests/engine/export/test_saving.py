@@ -107,6 +107,22 @@ def test_sequences_are_not_padded_if_that_would_change_the_answer(tmp_path, pass
     assert passes == [2, 1, 1]
 
 
+@pytest.mark.parametrize(("kind", "bidirectional"), [(nn.LSTM, False), (nn.GRU, True)])
+def test_at_one_point_a_recurrent_layer_has_only_its_own_inputs(tmp_path, kind, bidirectional):
+    module = Function(
+        lambda x, cell: cell(x)[0], cell=kind(3, 4, batch_first=True, bidirectional=bidirectional)
+    )
+    model, x = measured(module, call, [torch.randn(4, 5, 3)] * 2), torch.randn(2, 5, 3)
+    model.save(tmp_path / "model.zip")
+    file = export_onnx(load(tmp_path / "model.zip").bundle, None, {"size": 3})
+    close(
+        onnxruntime.InferenceSession(file).run(None, {"input": x.numpy()})[0], model.predict(x, {"size": 3})
+    )
+    graph = onnx.load_from_string(file).graph
+    (layer,) = (node for node in graph.node if node.op_type == kind.__name__)
+    assert [each.dims[-1] for each in graph.initializer if each.name == layer.input[1]] == [3]
+
+
 class Reader(nn.Module):
     def __init__(self):
         super().__init__()
