@@ -122,7 +122,8 @@ def _score_chunks(
         info = yield pb.GetModelRequest(model=model)
         model = f"{info.model}@{info.version}"
         if operation := info.operations.get(request.operation or info.default_operation):
-            wanted = {label_key(port.name) for port in operation.inputs}
+            read = [info.id_column, *(port.name for port in operation.inputs)]
+            wanted = {label_key(name) for name in read if name}
             names = [name for name in frame.names if label_key(name) in wanted]
             size = chunk_rows(operation, points)
     if progress is None and frame.rows > size and _has_audience():

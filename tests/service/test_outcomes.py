@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from itertools import count
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -22,7 +23,10 @@ from yoto_service.base.settings import ServiceSettings
 from yoto_service.inference import prediction_log
 from yoto_service.management.context import Context
 from yoto_service.management.following import LONGEST_STEP
+from yoto_service.management.scoring.scorer import Choice, Scorer
 from yoto_service.management.upkeep import Upkeep
+from yoto_spec.config.limits import Limits
+from yoto_spec.datasets import ReadOptions
 from yoto_spec.errors import Conflict, Forbidden, InvalidInput, Unavailable
 from yoto_spec.model.monitoring import Logging, OutcomeCounts
 from yoto_store.blob.predictions import PredictionStore
@@ -91,6 +95,21 @@ def test_a_goal_that_no_weights_can_meet_shows_in_the_metrics(client, tmp_path):
     text = generate_latest(upkeep).decode()
     assert 'yoto_preset_status{model="demand",preset="moving",status="unreachable"} 1.0' in text
     assert 'yoto_outcomes_total{model="demand",result="joined"} 400.0' in text
+
+
+def test_a_long_frame_and_a_scored_file_are_logged_under_their_ids(client, tmp_path):
+    frame = pd.DataFrame(shop_columns(400, seed=99)).assign(ID=range(400))
+    client.predict("demand", frame[:200])
+    frame[200:].to_csv(path := tmp_path / "new.csv", index=False)
+    scorer = Scorer(client.send_message, client.model("demand"), None, Choice([{}]))
+    assert scorer.score(path, path.name, ReadOptions(), Limits(), io.StringIO()).rows == 200
+    client.post_outcomes("demand", {"id": frame.ID, "demand": frame.demand})
+    assert client.monitor("demand").outcomes == OutcomeCounts(joined=400)
+
+
+def test_an_outcome_that_would_spoil_every_measurement_is_refused(client):
+    with pytest.raises(InvalidInput, match=r"outcomes.demand\[1\]: it is too large"):
+        client.post_outcomes("demand", {"id": [1, 2], "demand": [40, 1e308]})
 
 
 def test_a_preset_stays_put_while_outcomes_are_few(client):

@@ -86,6 +86,21 @@ def test_a_clearly_worse_version_needs_force(client, tmp_path, preset):
     assert client.promote("m", 3, force=True).version == 3
 
 
+def test_a_version_from_a_truncated_file_is_judged_on_the_old_ones_rows(client, tmp_path):
+    versions = []
+    for name, columns in {"whole": shop_columns(), "cut": shop_columns(100, seed=1)}.items():
+        dataset = client.upload(write_csv(tmp_path / f"{name}.csv", columns))
+        bundle = (
+            bundles.demand_bundle() if name == "whole" else bundles.train(bundles.table_of(columns), DEMAND)
+        )
+        versions.append(trained_on(dataset, bundle))
+    publish(tmp_path, "m", *versions)
+    client.set_preset("m", "p", weights={"under": 2})
+    with pytest.raises(Conflict, match="on 2,000 rows that neither learnt from, the skill"):
+        client.promote("m", 2)
+    assert [each.front.rows for each in client.compare("m@1", "m@2").versions] == [2000, 2000]
+
+
 @cache
 def half_blind_bundle():
     """It has the good one's inputs, but learnt from rows in which the prices were shuffled."""

@@ -40,6 +40,16 @@ def test_the_bound_and_not_the_estimate_must_meet_the_limit():
     assert resolve(goal(0.05, confidence=0.999), FRONT).weights == {"w": 3}
 
 
+def test_a_refusal_counts_the_few_rows_that_a_share_is_taken_of():
+    recall = Measurement(value=0.5, interval=(0.3, 0.7), standard_error=0.125, trials=16)
+    points = [
+        point.model_copy(update={"metrics": point.metrics | {"recall": recall}}) for point in FRONT.points
+    ]
+    asked = Goal(maximize="accuracy", subject_to={"recall": {"min": 0.45}})
+    with pytest.raises(InvalidInput, match="about 16 held-out rows bear on recall, and they are too few"):
+        resolve(asked, FRONT.model_copy(update={"points": points}))
+
+
 def test_loss_terms_serve_as_aims_and_limits():
     assert resolve(Goal(minimize="gap", subject_to={"loss": {"max": 0.165}}), FRONT).weights == {"w": 1}
 

@@ -76,7 +76,7 @@ def compare(
     ref: ModelRef,
     other: Annotated[str, Argument(help="The version to set beside it.")],
     dataset: Annotated[
-        str | None, Option(help=f"{_DATASET} By default, the one that both were tested on.")
+        str | None, Option(help=f"{_DATASET} By default, the one that they were tested on.")
     ] = None,
     plot: Plot = None,
     x: Axis = None,

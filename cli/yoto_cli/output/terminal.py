@@ -26,7 +26,7 @@ def plain(value: object) -> str:
     if value is None:
         return ""
     if isinstance(value, float):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+        return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:z.4g}"
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
 
 

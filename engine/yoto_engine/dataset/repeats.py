@@ -21,12 +21,13 @@ _MOST_SAMPLED = 200_000
 _FEWEST_ENTITIES = 30
 _ENTITY_NAME = re.compile(
     r"(?i)(customer|client|user|patient|account|member|subject|person|employee|student|household|device)"
-    r"[ _.-]?(no|nr|num|number)?"
+    r"[ _.-]?(id|no|nr|num|number)?|id"
 )
 # Without an id's name, a column whose values have more rows each than this is an ordinary category.
 _MOST_ROWS_PER_ENTITY = 20
-# The share of a target's variance that lies between entities, above which they all but fix it.
-_FIXES = 0.9
+# The share of a target's variance that lies between entities, above which they all but fix it. Less is
+# enough where the name says that they are people, since a model is then usually meant for new ones.
+_FIXES, _FIXES_FOR_PEOPLE = 0.9, 0.5
 
 
 def copies(table: Table, columns: Sequence[str]) -> Array | None:
@@ -74,7 +75,7 @@ def possible_entities(data: Profile, targets: Sequence[str]) -> list[Column]:
 
 
 def fixes_target(rows: Rows, entity: str, target: str, has_classes: bool) -> bool:
-    """Whether the rows of one entity nearly always agree on a target (an intraclass correlation)."""
+    """Whether the rows of one entity mostly agree on a target (an intraclass correlation)."""
     entities = rows.labels(entity)[0]
     values = rows.labels(target)[0] if has_classes else rows.numbers(target)
     known = (entities >= 0) & (values >= 0 if has_classes else ~np.isnan(values))
@@ -88,4 +89,5 @@ def fixes_target(rows: Rows, entity: str, target: str, has_classes: bool) -> boo
         overall = 1 - np.square(np.bincount(values) / len(values)).sum()
     else:
         within, overall = np.mean(np.diff(values)[same] ** 2) / 2, values.var()
-    return bool(within < (1 - _FIXES) * overall)
+    enough = _FIXES_FOR_PEOPLE if _ENTITY_NAME.fullmatch(entity) else _FIXES
+    return bool(within < (1 - enough) * overall)

@@ -150,7 +150,7 @@ def check_entities(spec: JobSpec, data: Profile, open_table: Callable[[], Table]
             is_number = data.column(target, "task").type == "number"
             if (has_classes or is_number) and repeats.fixes_target(rows, entity.name, target, has_classes):
                 raise InvalidInput(
-                    f"split.kind: the rows of one {quote(entity.name)} nearly always agree on "
+                    f"split.kind: the rows of one {quote(entity.name)} mostly agree on "
                     f"{quote(target)}, so a random split would test the model on what it has memorised; "
                     f"choose {{kind: group, column: {entity.name}}} to test on new ones, or {{kind: random}}"
                 )

@@ -1387,6 +1387,7 @@ class GetModelResponse(_message.Message):
     PACKAGE_FIELD_NUMBER: _builtins.int
     PUSHED_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
+    ID_COLUMN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.int
     job: _builtins.str
@@ -1400,6 +1401,8 @@ class GetModelResponse(_message.Message):
     """The installed distribution that holds the task's code."""
     pushed: _builtins.bool
     """It was trained elsewhere and pushed, so it has no `spec`."""
+    id_column: _builtins.str
+    """If the model logs its predictions, the further input that holds each row's id."""
     @_builtins.property
     def spec(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -1437,13 +1440,19 @@ class GetModelResponse(_message.Message):
         package: _builtins.str = ...,
         pushed: _builtins.bool = ...,
         findings: _struct_pb2.Struct | None = ...,
+        id_column: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "findings", b"findings", "job", b"job", "size", b"size", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_id_column", b"_id_column", "_job", b"_job", "findings", b"findings", "id_column", b"id_column", "job", b"job", "size", b"size", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "default_operation", b"default_operation", "findings", b"findings", "job", b"job", "metrics", b"metrics", "model", b"model", "notes", b"notes", "operations", b"operations", "package", b"package", "pushed", b"pushed", "runtime", b"runtime", "sampling", b"sampling", "size", b"size", "spec", b"spec", "task", b"task", "terms", b"terms", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_id_column", b"_id_column", "_job", b"_job", "default_operation", b"default_operation", "findings", b"findings", "id_column", b"id_column", "job", b"job", "metrics", b"metrics", "model", b"model", "notes", b"notes", "operations", b"operations", "package", b"package", "pushed", b"pushed", "runtime", b"runtime", "sampling", b"sampling", "size", b"size", "spec", b"spec", "task", b"task", "terms", b"terms", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__id_column: _TypeAlias = _typing.Literal["id_column"]  # noqa: Y015
+    _WhichOneofArgType__id_column: _TypeAlias = _typing.Literal["_id_column", b"_id_column"]  # noqa: Y015
     _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
     _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__id_column) -> _WhichOneofReturnType__id_column | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__job) -> _WhichOneofReturnType__job | None: ...
 
 Global___GetModelResponse: _TypeAlias = GetModelResponse  # noqa: Y015

@@ -3,11 +3,11 @@
 from yoto_spec.api.inference import MOST_LABELS, ModelInfo, OperationInfo, PortInfo, TermInfo
 from yoto_spec.job.weights import Range, Weight
 from yoto_spec.model.manifest import Manifest, Port
-from yoto_spec.model.state import Version
+from yoto_spec.model.state import ModelState
 
 
-def describe(version: Version, manifest: Manifest) -> ModelInfo:
-    space = manifest.space
+def describe(state: ModelState, number: int, manifest: Manifest) -> ModelInfo:
+    version, space = state.versions[number], manifest.space
     return ModelInfo(
         model=version.files.model,
         version=version.version,
@@ -33,6 +33,7 @@ def describe(version: Version, manifest: Manifest) -> ModelInfo:
         pushed=manifest.pushed,
         notes=manifest.notes,
         findings=manifest.findings,
+        id_column=state.logging.id_column if state.logging else None,
     )
 
 

@@ -24,7 +24,7 @@ from yoto_spec.api.requests import Request
 from yoto_spec.errors import InvalidInput, NotFound
 from yoto_spec.model.fronts import Front
 from yoto_spec.model.manifest import Manifest
-from yoto_spec.model.state import Version
+from yoto_spec.model.state import ModelState
 from yoto_spec.names import Ref
 from yoto_store.blob.files import Files
 from yoto_store.blob.models import ModelStore
@@ -82,10 +82,10 @@ class InferenceService:
         return describe(*await self._look_up(ref))
 
     async def front(self, ref: str, evaluation: str | None = None) -> Front:
-        version, manifest = await self._look_up(ref)
+        state, number, manifest = await self._look_up(ref)
         if evaluation is None:
             return manifest.front
-        return await self._catalog.evaluation(version.files.model, version.version, evaluation)
+        return await self._catalog.evaluation(state.name, number, evaluation)
 
     async def changed(self, model: str) -> None:
         """Follow a change to a model now, and not at the next poll, so that the next call sees it."""
@@ -150,16 +150,16 @@ class InferenceService:
             await self._catalog.read(lambda models: self._by_hash.find(models, model, content_hash))
         )
 
-    async def _look_up(self, ref: str) -> tuple[Version, Manifest]:
-        """A version's record and manifest. Looking at a model does not load it."""
+    async def _look_up(self, ref: str) -> tuple[ModelState, int, Manifest]:
+        """A model's state, and a version's number and manifest. Looking at a model does not load it."""
         if ref in self._catalog:
             route = await self._catalog.fresh_route(ref)
-            return route.state.versions[route.version.number], route.version.manifest
+            return route.state, route.version.number, route.version.manifest
         model, selector = Ref.parse(ref)
 
-        def read(models: ModelStore) -> tuple[Version, Manifest]:
+        def read(models: ModelStore) -> tuple[ModelState, int, Manifest]:
             state = models.state(model)
             number = state.version(selector)
-            return state.versions[number], models.manifest(model, number)
+            return state, number, models.manifest(model, number)
 
         return await self._catalog.read(read)

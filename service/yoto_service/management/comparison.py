@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from yoto_service.management.context import Context
-from yoto_service.management.measuring import measure
+from yoto_service.management.measuring import measure_on_own_data
 from yoto_spec.errors import Conflict, InvalidInput, NotFound, Unreadable, quote
 from yoto_spec.model.fronts import Front, Measurement
 from yoto_spec.model.goals import Goal, Limit, Resolution, resolve
@@ -29,10 +29,16 @@ def compare_versions(api: Context, state: ModelState, old: int, new: int) -> Ver
 
     This imports torch and takes long, so run it through `api.torch`.
     """
+    not_compared = f"Versions {old} and {new} were not compared"
     try:
-        old_front, new_front = _on_unseen_rows(api, state.name, old, new)
-    except (InvalidInput, Conflict, NotFound, Unreadable) as error:
-        return Verdict(notes=[f"Versions {old} and {new} were not compared: {error}"])
+        if any(api.models.manifest(state.name, version).pushed for version in (old, new)):
+            return Verdict(notes=[f"{not_compared}: a pushed version comes without its losses."])
+        old_front, new_front = measure_on_own_data(api, [(state.name, old), (state.name, new)])
+    except (Conflict, NotFound):
+        cause = "some of their training data is gone, so no rows are known that neither learnt from"
+        return Verdict(notes=[f"{not_compared}: {cause}."])
+    except (InvalidInput, Unreadable) as error:
+        return Verdict(notes=[f"{not_compared}: {str(error).removeprefix('dataset: ')}."])
     verdict = judge(state.presets, old_front, new_front)
     rows = f"{new_front.rows:,} rows that neither learnt from"
     return Verdict(
@@ -64,29 +70,6 @@ def judge(presets: Mapping[str, Preset], old: Front, new: Front) -> Verdict:
 def no_better_than_constant(front: Front) -> Iterator[str]:
     for target in front.no_better_than_constant():
         yield f"it predicts {quote(target)} no better than a constant does"
-
-
-def _on_unseen_rows(api: Context, model: str, old: int, new: int) -> tuple[Front, Front]:
-    """Both fronts on the new version's test data or, failing that, on the old one's."""
-    jobs = [job for version in (new, old) if (job := api.models.manifest(model, version).spec)]
-    if len(jobs) < 2:
-        raise InvalidInput("a pushed version comes without its losses, so it cannot be measured here.")
-    for dataset_id in dict.fromkeys(job.datasets.get("split.test", job.dataset) for job in jobs):
-        try:
-            dataset = api.datasets.get(dataset_id)
-            before, after = measure(api, [(model, old), (model, new)], dataset)
-        except (NotFound, Conflict):
-            raise Conflict(
-                "some of their training data is gone, so no rows are known that neither learnt from."
-            ) from None
-        except InvalidInput as error:
-            cause = str(error).removeprefix("dataset: ").partition("; ")[0]
-        else:
-            return before[""], after[""]
-    raise InvalidInput(
-        f"their data has no rows that suit both and that neither learnt from ({cause}). "
-        "Compare them on newer rows with `yoto models compare`."
-    )
 
 
 def _names_a_loss(goal: Goal, front: Front) -> bool:

@@ -1,12 +1,10 @@
 """Evaluating, comparing, tuning and exporting versions. The first such call imports torch."""
 
-from collections.abc import Sequence
-
 from anyio import to_thread
 
 from yoto_engine.jobs.warm_start.origins import history
 from yoto_service.management.context import Context
-from yoto_service.management.measuring import measure
+from yoto_service.management.measuring import measure, measure_on_own_data
 from yoto_service.management.promotion import check_evaluation, route_to
 from yoto_spec.api.management import (
     Compared,
@@ -16,8 +14,6 @@ from yoto_spec.api.management import (
     Evaluation,
     ExportRequest,
 )
-from yoto_spec.errors import InvalidInput
-from yoto_spec.job.spec import JobSpec
 from yoto_spec.model.fronts import Front
 from yoto_spec.model.goals import Resolution
 from yoto_store.blob.models import Guard
@@ -45,14 +41,16 @@ def stored_evaluation(api: Context, ref: str, name: str) -> Evaluation:
 async def compare(api: Context, ref: str, request: CompareRequest) -> Comparison:
     """The fronts of two versions on the same rows, none of which trained either."""
     pair = [await to_thread.run_sync(api.models.resolve, each) for each in (ref, request.other)]
-    manifests = [await to_thread.run_sync(api.models.manifest, *each) for each in pair]
-    jobs = [manifest.training_job("compare") for manifest in manifests]
-    dataset = await to_thread.run_sync(api.intake.find, request.dataset or _common_dataset(jobs), "dataset")
-    measured = await api.torch.run(lambda: measure(api, pair, dataset, force=request.force))
+    if request.dataset is None:
+        fronts = await api.torch.run(lambda: measure_on_own_data(api, pair, force=request.force))
+    else:
+        dataset = await to_thread.run_sync(api.intake.find, request.dataset, "dataset")
+        measured = await api.torch.run(lambda: measure(api, pair, dataset, force=request.force))
+        fronts = [each[""] for each in measured]
     return Comparison(
         versions=[
-            Compared(model=model, version=version, front=fronts[""])
-            for (model, version), fronts in zip(pair, measured, strict=True)
+            Compared(model=model, version=version, front=front)
+            for (model, version), front in zip(pair, fronts, strict=True)
         ]
     )
 
@@ -98,16 +96,6 @@ async def _chosen_weights(
     defaults = await route.defaults(request.weights)
     resolved = route.version.manifest.space.resolve(request.weights, 1, defaults)
     return {term: weight for term, weight in resolved.items() if not isinstance(weight, list)}
-
-
-def _common_dataset(jobs: Sequence[JobSpec]) -> str:
-    """The dataset that holds the test rows of all these jobs."""
-    first, *others = {job.datasets.get("split.test", job.dataset) for job in jobs}
-    if others:
-        raise InvalidInput(
-            "dataset: these versions were tested on different data; name one that neither has seen"
-        )
-    return first
 
 
 def _evaluation(model: str, version: int, name: str, fronts: dict[str, Front]) -> Evaluation:

@@ -141,8 +141,8 @@ def _measure(
 def _check_usable(window: Window) -> None:
     if window.neglected:
         raise InvalidInput(
-            f"outcomes seldom arrive for the rows with {window.neglected}, so they give a false picture; "
-            "post outcomes for a like share of every decision"
+            f"outcomes seldom arrive for the rows that were predicted as {window.neglected}, "
+            "so they give a false picture; post outcomes for a like share of every decision"
         )
     if len(window.table) < FEWEST_OUTCOMES:
         raise InvalidInput(f"{len(window.table)} predictions have outcomes, and it takes {FEWEST_OUTCOMES}")

@@ -61,6 +61,10 @@ def _read_target(kind: ColumnPort, values: Sequence[Label | None]) -> Sequence[o
         raise InvalidInput(str(error).replace("inputs.", "outcomes.", 1)) from None
     labels = kind.port.labels
     if labels is None:
+        if len(huge := np.flatnonzero(np.abs(numbers) > np.finfo(np.float32).max)):
+            raise InvalidInput(
+                f"outcomes.{kind.name}[{huge[0]}]: it is too large to measure with; correct it"
+            )
         return list(numbers.tolist())
     if UNSEEN in numbers:
         row = int(np.argmax(numbers == UNSEEN))

@@ -92,7 +92,9 @@ async def check_quality(api: Context, state: ModelState, change: Change) -> list
     verdict = Verdict(list(no_better_than_constant(manifest.front)))
     has_aims = any(preset.goal or manifest.task == "supervised" for preset in state.presets.values())
     if not has_aims:
-        verdict.notes.append(f"Versions {current} and {version} were not compared: no preset has a goal.")
+        verdict.notes.append(
+            f"Versions {current} and {version} were not compared: no preset says what to aim for."
+        )
     elif not verdict.objections:
         verdict = await api.torch.run(lambda: compare_versions(api, state, current, version))
     if verdict.objections:
@@ -128,7 +130,11 @@ def _changed_ports(before: Manifest, after: Manifest) -> list[str]:
         "it no longer takes the inputs": old - new,
         "it no longer gives the outputs": gave - gives,
     }
-    return [f"{what} {', '.join(sorted(names)[:10])}" for what, names in changes.items() if names]
+    return [f"{what} {_listed(sorted(names))}" for what, names in changes.items() if names]
+
+
+def _listed(names: list[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def _outputs(manifest: Manifest, operations: list[str]) -> set[str]:

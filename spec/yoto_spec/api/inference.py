@@ -134,3 +134,5 @@ class ModelInfo(Record):
     pushed: bool = False
     notes: list[str] = []
     findings: Findings | None = None
+    #: If the model logs its predictions, the further input that holds each row's id.
+    id_column: str | None = None

@@ -114,7 +114,7 @@ class Evaluation(Record):
 class CompareRequest(Spec):
     #: The version to set beside this one, as a reference such as `income@3`.
     other: str
-    #: By default the one that both were tested on, if there is one.
+    #: By default the one that either was tested on, chosen as a promotion does.
     dataset: str | None = None
     #: Go on although the training data is gone, and its rows cannot be told from new ones.
     force: bool = False

@@ -222,7 +222,7 @@ class _Search:
         if self._excess(nearest, 0) <= 0:
             confidence = f"{self.goal.confidence:.0%} confidence"
             return (
-                f"{front.rows:,} held-out rows are too few to vouch for it with {confidence}",
+                f"{self._scarcest_rows(nearest)} are too few to vouch for it with {confidence}",
                 "loosen the limits, lower confidence, or evaluate on more rows",
             )
         if len(self.limits) > 1 and all(
@@ -245,6 +245,14 @@ class _Search:
             "no λ in the trained range meets it, and the figures no longer improve at its ends",
             "loosen the limits, or train with more rows or better inputs",
         )
+
+    def _scarcest_rows(self, point: Point) -> str:
+        """The rows behind the limit that has fewest: all of them, or those that a share is taken of."""
+        trials = {name: count for name in self.limits if (count := _measurement(point, name).trials)}
+        name = min(trials, key=trials.__getitem__, default=None)
+        if name is None or trials[name] > self.front.rows / 2:
+            return f"{self.front.rows:,} held-out rows"
+        return f"about {trials[name]:,.0f} held-out rows bear on {name}, and they"
 
     def _still_improving(self, nearest: Point, points: list[Point]) -> str | None:
         """A term whose range ends at `nearest` while the limits are still coming closer."""

@@ -52,9 +52,9 @@ def customers(name, agreement, count=200, months=6):
     )
 
 
-@pytest.mark.parametrize("name", ["customer_id", "who"])
-def test_an_entity_that_fixes_the_target_needs_a_kind_of_split(name):
-    table = customers(name, agreement=0.99)
+@pytest.mark.parametrize(("name", "agreement"), [("customer_id", 0.99), ("who", 0.99), ("PatientID", 0.8)])
+def test_an_entity_that_fixes_the_target_needs_a_kind_of_split(name, agreement):
+    table = customers(name, agreement)
     with pytest.raises(InvalidInput, match=rf"\{{kind: group, column: {name}\}} .* or \{{kind: random\}}"):
         check_entities(job(CHURN | {"ignore": [name]}), table.profile, lambda: table)
     for split in ({"kind": "random"}, {"kind": "group", "column": name}):

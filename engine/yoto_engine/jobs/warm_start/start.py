@@ -32,7 +32,9 @@ class WarmStart:
         if parts is not own:
             self.rearranged = parts.digest
             self.notes.append(
-                f"Rows that {name} had learnt from were kept out of the validation and test rows, "
+                f"The folds were laid so that no row measures a network that had learnt from it in {name}."
+                if parts.training.members > 1
+                else f"Rows that {name} had learnt from were kept out of the validation and test rows, "
                 f"which number {len(parts.validation):,} and {len(parts.test):,}."
             )
         elif stale:

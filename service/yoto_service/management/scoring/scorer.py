@@ -17,13 +17,14 @@ from yoto_service.management.scoring.sheet import Sheet
 from yoto_spec.api.chunks import chunk_rows
 from yoto_spec.api.inference import MOST_SWEEP_POINTS, ModelInfo
 from yoto_spec.config.limits import Limits
-from yoto_spec.datasets import ColumnType, ReadOptions, unseen_notes
+from yoto_spec.datasets import ColumnType, ReadOptions, label_key, unseen_notes
 from yoto_spec.errors import InvalidInput, TooLarge, quote, suggest
 from yoto_spec.model.goals import Goal
+from yoto_spec.model.manifest import Port
 
 #: Answers a request with its response, over a network or within the server. Several threads may call it.
 Send = Callable[[pb.PredictRequest | pb.SweepRequest], Any]
-_Answer = tuple[Chunk, pb.SweepResponse]
+_Answer = tuple[Chunk, pb.PredictResponse | pb.SweepResponse]
 
 # One call is prepared, or its answer written, while the server works on another.
 _CALLS_AT_ONCE = 2
@@ -61,6 +62,7 @@ class Scorer:
         self._choice = choice
         # Neither a promotion nor a change to a preset may take effect halfway through a file.
         self.ref = f"{info.model}@{info.version}"
+        self._id_column = info.id_column
         self._points: list[dict[str, float]] = []
         self._operation = name = operation or info.default_operation
         if name not in info.operations:
@@ -96,7 +98,7 @@ class Scorer:
             source, columns, options=options, limits=limits, size=size, filename=filename
         ) as stream:
             for chunk, reply in self._in_order(stream.chunks):
-                sheet.add(chunk, list(map(_outputs, reply.points)))
+                sheet.add(chunk, _outputs(reply))
                 for kind, counted in counts.items():
                     counted.update(dict(getattr(reply, kind)))
                 if progress is not None:
@@ -127,14 +129,24 @@ class Scorer:
         try:
             if not self._points:
                 self._points = [self._resolve(_rows(chunk, slice(1)), each) for each in self._choice.grid]
-            points = [pb.Point(weights=weights) for weights in self._points]
-            return [(chunk, self._call(pb.SweepRequest(points=points), chunk))]
+            return [(chunk, self._call(self._message(chunk), chunk))]
         except InvalidInput as error:
             half = _length(chunk) // 2
             if not (half and isinstance(error, TooLarge)):
                 raise _in_the_file(error, chunk, start) from None
         first = self._answer(_rows(chunk, slice(half)), start)
         return first + self._answer(_rows(chunk, slice(half, None)), start + half)
+
+    def _message(self, chunk: Chunk) -> pb.PredictRequest | pb.SweepRequest:
+        """A sweep or, at one λ, a prediction with the rows' ids, so that the model can log it."""
+        if len(self._points) > 1:
+            return pb.SweepRequest(points=[pb.Point(weights=weights) for weights in self._points])
+        message = pb.PredictRequest(weights=self._points[0])
+        inputs = {label_key(port.name) for port in self._ports.inputs}
+        others = {key: name for name in chunk if (key := label_key(name)) not in inputs}
+        if self._id_column and (name := others.get(label_key(self._id_column))):
+            add_tensor(message.inputs, name, read_input(Port(name=name, type="category"), chunk))
+        return message
 
     def _resolve(self, row: Chunk, weights: dict[str, float]) -> dict[str, float]:
         """The weights that the server uses for one λ of the choice, found by predicting one row."""
@@ -150,8 +162,12 @@ class Scorer:
         return self._send(message)
 
 
-def _outputs(point: pb.Point) -> dict[str, Any]:
-    return {tensor.name: read_tensor(tensor, "outputs") for tensor in point.outputs}
+def _outputs(reply: pb.PredictResponse | pb.SweepResponse) -> list[dict[str, Any]]:
+    """The outputs by name, at each λ."""
+    by_point = (
+        [point.outputs for point in reply.points] if isinstance(reply, pb.SweepResponse) else [reply.outputs]
+    )
+    return [{tensor.name: read_tensor(tensor, "outputs") for tensor in outputs} for outputs in by_point]
 
 
 def _length(chunk: Chunk) -> int:
