@@ -16,6 +16,7 @@ DATA, HEADERS, RESET, SETTINGS, PING, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 
 END_STREAM = ACK = 1
 END_HEADERS = INITIAL_WINDOW_SIZE = 4
 FIRST_WINDOW, WIDE_WINDOW = 65_535, 2**30
+LONGEST_FRAME = 16_384
 #: A frame's length and kind in one word, its flags, and its stream.
 FRAME = struct.Struct(">IBI")
 #: What stands before each gRPC message: that it is not compressed, and its length.
@@ -101,6 +102,9 @@ class Channel(asyncio.Protocol):
                 break
             owed[0] += len(message)
             owed[stream] += len(message)
+            while len(message) > LONGEST_FRAME:
+                frames.append(frame(DATA, 0, stream, message[:LONGEST_FRAME]))
+                message = message[LONGEST_FRAME:]
             frames.append(frame(DATA, 0 if self._split else END_STREAM, stream, message))
             self._outbox.popleft()
         if frames:
