@@ -110,7 +110,11 @@ def cases(data: Path, full: bool) -> dict[str, Case]:
             adult,
             {},
         ),
-        "housing, under and over": (job(supervised("median_house_value", "under", over=over)), housing, {}),
+        "housing, under and over": (
+            job(supervised("median_house_value", "under", over=over), optimizer={"kind": "adam"}),
+            housing,
+            {},
+        ),
         "VAE": (job(**vae.FULL[0]) if full else job({"kind": "vae"}), fashion(10_000), {}),
         "codec": (job(**(codec.FULL if full else codec.SMALL)[0]), photos, {}),
         "style": (job(**(style.FULL if full else style.SMALL)), photos, style.paintings(data / "images")),

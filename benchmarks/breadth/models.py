@@ -58,7 +58,7 @@ def questions(site: Site) -> Iterator[Row]:
                 site.yoto, "models", "preset", model, "p", "--goal", _GOAL
             ),
             ("export", "HTTP"): partial(client.export, model),
-            ("export", "command"): partial(site.yoto, "export", model),
+            ("export", "command"): partial(site.yoto, "export", model, "-o", "model.onnx"),
         }.items():
             yield row(work, through, "a table model", measure(ask))
         for through, sweep in {"HTTP": client.sweep, "gRPC": grpc.sweep}.items():
