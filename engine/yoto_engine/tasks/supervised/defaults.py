@@ -86,7 +86,7 @@ def _for_narrow_networks(single: Defaults, blueprint: Blueprint, rows: int) -> D
         return replace(
             single,
             optimizer=optimizer,
-            steps=int(max(14 * rows**0.5, 1200)),
+            steps=int(max(14 * rows**0.5, 1200)) if rows > FEW_ROWS else 1500,
             batch_size=2 * _power_of_two(max(1.2 * rows**0.5, 32)),
             lr=2 * single.lr,
             patience=12,
