@@ -38,7 +38,7 @@ def test_next_months_model_starts_from_this_months_and_is_audited(run, up, tmp_p
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
     submitted = run("submit", "job.yaml", "--url", up.url)
     assert "parameters from monthly@1" in submitted.stderr
-    assert "kept out of the validation and test rows" in submitted.stderr
+    assert "no row measures a network that had learnt from it in monthly@1" in submitted.stderr
     assert up.client.model("monthly@2").spec.init_from == "monthly@1"
     assert up.client.evaluate("monthly@2", "grown").front == up.client.front("monthly@2")
 

@@ -99,7 +99,9 @@ def submit(tab):
 
 def explore(tab, front):
     expect(tab.card("Predictions").get_by_role("columnheader", name="<script>")).to_be_visible()
-    expect(tab.card("Front").locator("circle.dot")).to_have_count(len(front.points))
+    drawn = [point for point in front.points if "precision" in point.metrics]  # not where nobody is flagged
+    assert len(drawn) > len(front.points) / 2
+    expect(tab.card("Front").locator("circle.dot")).to_have_count(len(drawn))
     for key, point, answer in (("Home", front.points[0], "no"), ("End", front.points[-1], MARKUP)):
         tab.field("false_negative").press(key)
         expect(tab.card("Predictions").get_by_role("cell").first).to_have_text(answer)
@@ -121,7 +123,7 @@ def test_the_policy_forbids_markup_from_strings(tab):
     tab.settled()
     with pytest.raises(Exception, match="TrustedHTML"):
         page.evaluate("document.body.innerHTML = '<b>bold</b>'")
-    assert tab.faults, "the check for console errors false_negative this one"
+    assert tab.faults, "the check for console errors missed this one"
     tab.faults.clear()
 
 

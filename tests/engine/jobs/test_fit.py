@@ -65,7 +65,7 @@ def test_batch_norm_is_right_at_every_weight_however_slow_its_average():
         nn.Linear(1, 16), norms[0], nn.ReLU(), nn.Linear(16, 16), norms[1], nn.Linear(16, 1)
     )
     before = deepcopy(module.state_dict())
-    model = fit(module, PINBALL, TensorDataset(X, Y), UNDER, steps=300, validate_every=300)
+    model = fit(module, PINBALL, TensorDataset(X, Y), UNDER, steps=500, validate_every=500)
     assert_quantiles(model)
     assert_close(module.state_dict(), before, rtol=0, atol=0)
     assert model.network.module[1].momentum == 0.001
