@@ -89,8 +89,6 @@ class Route:
         """Resolve a goal. It comes as its JSON, so that one which was seen before costs only a lookup."""
         if (resolution := self._goals.get(check_goal_size(text))) is None:
             resolution = await self._resolving.join(text, partial(self._resolve, text))
-            _make_room(self._goals)
-            self._goals[text] = resolution
         return resolution
 
     async def _resolve(self, text: bytes) -> Resolution:
@@ -98,7 +96,10 @@ class Route:
         front = self.version.manifest.front
         if goal.evaluation is not None:
             front = await self._evaluation(goal.evaluation)
-        return await self.version.goal_executor.in_thread(None, partial(resolve, goal, front))
+        resolution = await self.version.goal_executor.in_thread(None, partial(resolve, goal, front))
+        _make_room(self._goals)
+        self._goals[text] = resolution
+        return resolution
 
     def _choice_key(self, request: Request) -> Hashable:
         """All that `choose` looks at."""
