@@ -27,6 +27,9 @@ def training_defaults(blueprint: Blueprint, space: WeightSpace, rows: int, rows_
         defaults = _for_narrow_networks(defaults, blueprint, rows)
     elif blueprint.edition > 1 and _suits_muon(blueprint, widest=min(defaults.batch_size, 256)):
         defaults = replace(defaults, optimizer=_MUON)
+    if blueprint.edition > 1 and blueprint.config.has_gap:
+        # A step sees a single λ, so each further range takes as many steps again.
+        defaults = replace(defaults, steps=defaults.steps * max(len(space.ranges), 1))
     if blueprint.words:
         defaults = replace(defaults, chunk=2048)
     l2 = [term for term, each in blueprint.config.objectives.items() if isinstance(each, L2)]
