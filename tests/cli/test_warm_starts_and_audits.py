@@ -61,12 +61,12 @@ def test_next_months_model_starts_from_this_months_and_is_audited(run, up, tmp_p
 
 
 def test_the_version_that_a_live_one_started_from_is_missed(up):
-    publish_on_shop(up, "parent")
-    publish_on_shop(up, "parent")
-    publish_on_shop(up, "heir", init_from="parent@2")
-    with pytest.raises(Conflict, match="heir@live started from model parent@2"):
-        up.client.delete_model("parent@2")
-    up.client.delete_model("parent@2", force=True)
+    publish_on_shop(up, "forebear")
+    publish_on_shop(up, "forebear")
+    publish_on_shop(up, "heir", init_from="forebear@2")
+    with pytest.raises(Conflict, match="heir@live started from model forebear@2"):
+        up.client.delete_model("forebear@2")
+    up.client.delete_model("forebear@2", force=True)
     with pytest.raises(Conflict, match="a version that training started from is gone"):
         up.client.evaluate("heir", "shop")
 
